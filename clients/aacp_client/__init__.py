@@ -1,0 +1,1 @@
+"""Clients of the signer, and verification of what it signs."""

@@ -1,0 +1,1 @@
+"""A reference confirmation front-end."""

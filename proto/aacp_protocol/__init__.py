@@ -1,0 +1,1 @@
+"""The AACP contract: messages, digests, signatures and proofs. Nothing here does I/O."""
