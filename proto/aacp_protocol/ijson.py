@@ -1,0 +1,198 @@
+"""Strict I-JSON (RFC 7493), so that two different documents never share a canonical form.
+
+There are two readers. The careful one defines what is accepted and words every refusal. The quick
+one accepts what a few scans of the bytes prove harmless, and leaves the rest to the careful one.
+"""
+
+import json
+import re
+from codecs import BOM_UTF8
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+from aacp_protocol.canonical import (
+    canonical,
+    encode_sorted,
+    order_is_canonical,
+    require_canonical_float,
+)
+from aacp_protocol.errors import InputError, LimitError, field_path, require_size
+from aacp_protocol.limits import MAX_DEPTH, MAX_DESCRIPTOR_BYTES, MAX_SAFE_INTEGER
+
+Document = bytes | str | Mapping[str, Any]
+_Path = tuple[str | int, ...]
+
+_TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
+_PLANE_ENDS = "".join(chr(plane << 16 | end) for plane in range(17) for end in (0xFFFE, 0xFFFF))
+_FORBIDDEN_CHARACTER = re.compile(f"[\ud800-\udfff\ufdd0-\ufdef{_PLANE_ENDS}]")
+
+
+def parse(data: Document, *, max_bytes: int = MAX_DESCRIPTOR_BYTES) -> Any:
+    """Read one JSON value. A whole number is an `int`, however it was spelled."""
+    return parse_canonical(data, max_bytes)[0]
+
+
+def parse_canonical(data: Document, max_bytes: int = MAX_DESCRIPTOR_BYTES) -> tuple[Any, bytes]:
+    """Read one JSON value, and return it with its canonical form."""
+    if not isinstance(data, bytes):
+        data = _serialize(data)
+    require_size(len(data), max_bytes)
+    return read_quickly(data) or read_carefully(data)
+
+
+def has_noncharacter(utf8: bytes) -> bool:
+    # In UTF-8 each noncharacter begins with EF B7, or ends with BF BE or BF BF.
+    if utf8.isascii() or not (b"\xef\xb7" in utf8 or b"\xbf\xbe" in utf8 or b"\xbf\xbf" in utf8):
+        return False
+    return _FORBIDDEN_CHARACTER.search(utf8.decode()) is not None
+
+
+def _serialize(document: object) -> bytes:
+    """Turn a caller's text or mapping into bytes, so that it passes the same gate as a file."""
+    if isinstance(document, bytearray | memoryview):
+        return bytes(document)
+    try:
+        # Unlike msgspec, `json` keeps NaN visible and makes no strings of dates and bytes.
+        text = document if isinstance(document, str) else _dump(document)
+    except RecursionError:
+        raise LimitError(_TOO_DEEP) from None
+    except (TypeError, ValueError) as error:
+        raise InputError(f"not JSON data: {error}") from None
+    return text.encode(errors="surrogatepass")
+
+
+def _as_dict(value: object) -> dict[Any, Any]:
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise TypeError(f"JSON has no {type(value).__name__} values")
+
+
+_dump = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_as_dict).encode
+
+
+def _exact_number(literal: str) -> int | float:
+    """The number, provided that its canonical form has the same decimal value as the literal."""
+    number = float(literal)
+    if abs(number) > MAX_SAFE_INTEGER:
+        raise ValueError("a number beyond 2^53-1 would be rounded; send it as a string")
+    # Zero is judged by its digits, since its exponent may be too large for Decimal.
+    if Decimal(literal if number else literal.lower().partition("e")[0]) != Decimal(repr(number)):
+        raise ValueError("the number has more precision than JSON keeps; send it as a string")
+    return int(number) if number.is_integer() else number
+
+
+# The quick reader.
+
+
+def _quick_float(literal: str) -> int | float:
+    number = _exact_number(literal)
+    if isinstance(number, float):
+        require_canonical_float(encode_sorted(number).decode())
+    return number
+
+
+_decode = msgspec.json.Decoder(float_hook=_quick_float).decode
+
+# In an outline every digit is "0", and whatever can come before a number is ":".
+_OUTLINE = bytes.maketrans(b"123456789,[", b"000000000::")
+_LONG_INTEGER = b":" + b"0" * 16
+_SQUARE = bytes.maketrans(b"{}", b"[]")
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+
+
+def read_quickly(data: bytes) -> tuple[Any, bytes] | None:
+    """Read an object, or return None if anything about it is doubtful."""
+    try:
+        value = _decode(data.removeprefix(BOM_UTF8))
+        encoded = encode_sorted(value)
+    except (ValueError, RecursionError):
+        return None
+    if type(value) is not dict or _LONG_INTEGER in encoded.translate(_OUTLINE, b"-"):
+        return None
+    # msgspec drops a repeated member, and with it two quotation marks or more. Only the escape
+    # \u0022, which comes out as \", could make up for them.
+    if data != encoded and (data.count(b'"') != encoded.count(b'"') or (0x5C in data and rb"\u0022" in data)):
+        return None
+    if not encoded.isascii() and (has_noncharacter(encoded) or not order_is_canonical(encoded)):
+        return None
+    return None if _is_too_deep(encoded) else (value, encoded)
+
+
+def _is_too_deep(encoded: bytes) -> bool:
+    if 0x5C in encoded:
+        encoded = encoded.replace(rb"\\", b"").replace(rb"\"", b"")
+    structure = encoded.translate(_SQUARE, _NOT_STRUCTURE)
+    if structure.count(b"[") <= MAX_DEPTH:
+        return False
+    brackets = b"".join(structure.replace(b'""', b"").split(b'"')[::2])
+    for _ in range(MAX_DEPTH):
+        # Each pass takes away the innermost level.
+        brackets = brackets.replace(b"[]", b"")
+        if not brackets:
+            return False
+    return True
+
+
+# The careful reader.
+
+
+class _Number(str):
+    """A number as it was written."""
+
+
+def read_carefully(data: bytes) -> tuple[Any, bytes]:
+    try:
+        # An object is read as a tuple of pairs, which keeps repeated members.
+        tree = json.loads(
+            data.decode("utf-8-sig"),
+            object_pairs_hook=tuple,
+            parse_int=_Number,
+            parse_float=_Number,
+            parse_constant=float,
+        )
+    except UnicodeDecodeError as error:
+        raise InputError(f"not UTF-8 text (at byte {error.start}); save it as UTF-8") from None
+    except json.JSONDecodeError as error:
+        cause = error.msg.removesuffix(" at")
+        raise InputError(f"not JSON: {cause} at line {error.lineno}, column {error.colno}") from None
+    except RecursionError:
+        raise LimitError(_TOO_DEEP) from None
+    value = _checked(tree, ())
+    return value, canonical(value)
+
+
+def _checked(node: Any, path: _Path) -> Any:
+    if isinstance(node, _Number):
+        try:
+            return _exact_number(node)
+        except ValueError as error:
+            raise InputError(str(error), field_path(path)) from None
+    if isinstance(node, str):
+        return _checked_string(node, path)
+    if isinstance(node, float):
+        raise InputError("NaN and infinities are not JSON numbers", field_path(path))
+    if not isinstance(node, list | tuple):
+        return node
+    if len(path) >= MAX_DEPTH:
+        raise LimitError(_TOO_DEEP, field_path(path))
+    if isinstance(node, list):
+        return [_checked(item, (*path, index)) for index, item in enumerate(node)]
+    return _checked_object(node, path)
+
+
+def _checked_object(pairs: tuple[tuple[str, Any], ...], path: _Path) -> dict[str, Any]:
+    members = {}
+    for name, item in pairs:
+        if _checked_string(name, path) in members:
+            raise InputError("duplicate member; give it once", field_path((*path, name)))
+        members[name] = _checked(item, (*path, name))
+    return members
+
+
+def _checked_string(text: str, path: _Path) -> str:
+    if _FORBIDDEN_CHARACTER.search(text):
+        raise InputError("I-JSON forbids lone surrogates and Unicode noncharacters", field_path(path))
+    return text

@@ -1,0 +1,75 @@
+"""The escapes that keep foreign text from hiding, reordering or forging what a person reads."""
+
+import re
+
+# Controls, format characters, separators, spaces other than U+0020, characters that draw nothing,
+# surrogates and private use. The table is part of rendering version 1 and must never change,
+# which is why it is not taken from the interpreter's Unicode data.
+ESCAPED_RANGES = (
+    (0x0000, 0x001F),
+    (0x007F, 0x00A0),
+    (0x00AD, 0x00AD),
+    (0x034F, 0x034F),
+    (0x0600, 0x0605),
+    (0x061C, 0x061C),
+    (0x06DD, 0x06DD),
+    (0x070F, 0x070F),
+    (0x0890, 0x0891),
+    (0x08E2, 0x08E2),
+    (0x115F, 0x1160),
+    (0x1680, 0x1680),
+    (0x17B4, 0x17B5),
+    (0x180B, 0x180F),
+    (0x2000, 0x200F),
+    (0x2028, 0x202F),
+    (0x205F, 0x206F),
+    (0x2800, 0x2800),
+    (0x3000, 0x3000),
+    (0x3164, 0x3164),
+    (0xD800, 0xF8FF),
+    (0xFE00, 0xFE0F),
+    (0xFEFF, 0xFEFF),
+    (0xFFA0, 0xFFA0),
+    (0xFFF0, 0xFFFC),
+    (0x110BD, 0x110BD),
+    (0x110CD, 0x110CD),
+    (0x13430, 0x1343F),
+    (0x1BCA0, 0x1BCA3),
+    (0x1D173, 0x1D17A),
+    (0xE0000, 0x10FFFF),
+)
+_SHORT_ESCAPES = {"\\": r"\\", "\b": r"\b", "\t": r"\t", "\n": r"\n", "\f": r"\f", "\r": r"\r"}
+
+_TABLE = "".join(f"{chr(first)}-{chr(last)}" for first, last in ESCAPED_RANGES)
+_IN_TABLE = re.compile(f"[{_TABLE}]")
+_IN_TABLE_OR_BACKSLASH = re.compile(rf"[{_TABLE}\\]")
+_PLAIN_ASCII = bytes(range(0x20, 0x7F)).replace(b"\\", b"")
+
+
+def escape(text: str) -> str:
+    """Show the table's characters as JSON escapes, and double each backslash so that none is forged."""
+    return _IN_TABLE_OR_BACKSLASH.sub(_escape_character, text)
+
+
+def escape_json(json_text: str) -> str:
+    """Like `escape`, for one line of JSON, whose backslashes already are escapes."""
+    return _IN_TABLE.sub(_escape_character, json_text)
+
+
+def needs_escapes(json_bytes: bytes) -> bool:
+    """Whether any string in this canonical JSON could be changed by `escape`."""
+    rest = json_bytes.translate(None, _PLAIN_ASCII)
+    return bool(rest) and _IN_TABLE_OR_BACKSLASH.search(rest.decode()) is not None
+
+
+def excerpt(name: str, length: int = 64) -> str:
+    """A foreign name made fit for a message: cut short and escaped."""
+    return escape(name) if len(name) <= length else escape(name[:length]) + "..."
+
+
+def _escape_character(match: re.Match[str]) -> str:
+    character = match[0]
+    if character in _SHORT_ESCAPES:
+        return _SHORT_ESCAPES[character]
+    units = character.encode("utf-16-be", "surrogatepass")
+    return r"\u" + units.hex(" ", 2).replace(" ", r"\u")
