@@ -92,7 +92,7 @@ def sign_history(
 
 
 def verify_history(token: str | bytes, *, issuer_url: str | None, pinned: Jwk) -> KeyHistory:
-    """Require the signature of the newest trust key that `pinned` leads to, and the issuer if one is given."""
+    """Require the signature of the newest trust key that `pinned` leads to, and the issuer if given."""
     require_size(len(token), MAX_HISTORY_BYTES)
     header, signed, payload, signature = jws.open_typed(trimmed(token), HISTORY_TYPE)
     claims = parse_as(payload, _Claims, MAX_HISTORY_BYTES)

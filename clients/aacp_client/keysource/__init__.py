@@ -1,0 +1,11 @@
+"""Where a verifier gets its keys: the signed key histories of the issuers that it trusts."""
+
+from aacp_client.keysource.sources import (
+    HistoryKeySource,
+    KeySource,
+    KeyUnavailableError,
+    ResolvedKey,
+    StaticKeySource,
+)
+
+__all__ = ["HistoryKeySource", "KeySource", "KeyUnavailableError", "ResolvedKey", "StaticKeySource"]
