@@ -72,7 +72,7 @@ def read_toml(path: str | os.PathLike[str], struct: type[_T]) -> _T:
             raise ValueError("it is larger than 1 MiB")
         return msgspec.toml.decode(data.decode("utf-8-sig"), type=struct, dec_hook=to_path)
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
-        raise InputError(message=f"{path} is not valid: {error}", field="") from None
+        raise InputError(f"{path} is not valid: {error}") from None
 
 
 def _locate_history(trusted: TrustedIssuer, directory: Path) -> TrustedIssuer:

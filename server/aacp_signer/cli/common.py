@@ -13,7 +13,7 @@ from aacp_client.errors import SignerError
 from aacp_client.profile import Profile, load_profile
 from aacp_protocol.encoding import parse_time
 from aacp_protocol.errors import InputError
-from aacp_protocol.text import escape
+from aacp_protocol.text import escape, escape_json
 
 if TYPE_CHECKING:
     from aacp_client.signer import SignerClient
@@ -104,11 +104,7 @@ def friendly_errors(command: Callable[_P, _T]) -> Callable[_P, _T]:
             message = "an argument is not valid UTF-8"
         except (InputError, SignerError) as error:
             message = str(error)
-        raise click.ClickException(_one_line(message))
+        # Backslashes are left alone: the names in a message are escaped already.
+        raise click.ClickException(escape_json(message))
 
     return run
-
-
-def _one_line(message: str) -> str:
-    """Escape what could act on a terminal, leaving alone the escapes that are in the message already."""
-    return "\\".join(escape(part) for part in message.split("\\"))
