@@ -156,6 +156,8 @@ def read_carefully(data: bytes) -> tuple[Any, bytes]:
     except UnicodeDecodeError as error:
         raise InputError(f"not UTF-8 text (at byte {error.start}); save it as UTF-8") from None
     except json.JSONDecodeError as error:
+        if not error.doc.strip():
+            raise InputError("not JSON: it is empty") from None
         cause = error.msg.removesuffix(" at")
         raise InputError(f"not JSON: {cause} at line {error.lineno}, column {error.colno}") from None
     except RecursionError:
