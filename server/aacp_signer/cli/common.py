@@ -68,6 +68,14 @@ def read_input(path: str | Path, max_bytes: int = MAX_INPUT_BYTES) -> bytes:
     return data
 
 
+def load_input(path: str, parse: Callable[[bytes], _T]) -> _T:
+    """Read and parse one of a command's inputs. An error says which one."""
+    try:
+        return parse(read_input(path))
+    except InputError as error:
+        raise InputError(str(error), "standard input" if path == "-" else path) from None
+
+
 def parse_cli_time(text: str) -> float:
     """Read RFC 3339, epoch seconds, or a date, which stands for its start in UTC."""
     if re.fullmatch(r"[0-9]{9,11}(\.[0-9]+)?", text):

@@ -2,9 +2,8 @@
 
 import os
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import TextIO, TypeVar
+from typing import TextIO
 
 import click
 
@@ -15,9 +14,7 @@ from aacp_protocol.errors import InputError
 from aacp_protocol.rendering import Rendering, render, rendering_text
 from aacp_protocol.request import ConfirmationRequest, parse_request
 from aacp_protocol.text import escape
-from aacp_signer.cli.common import connect, friendly_errors, issuer_option, profile_option, read_input
-
-_T = TypeVar("_T")
+from aacp_signer.cli.common import connect, friendly_errors, issuer_option, load_input, profile_option
 
 # Nothing shows that whoever answers is the request's subject, so no assurance is claimed.
 _PROMPT_LOA = 0
@@ -60,8 +57,8 @@ def sign(
         raise click.UsageError("--decision, --method and --loa go together. Leave all three out to be asked.")
     if request_path == descriptor_path == "-":
         raise click.UsageError("Only one of --request and --descriptor can be standard input.")
-    request = _load(request_path, parse_request)
-    descriptor = _load(descriptor_path, parse_descriptor)
+    request = load_input(request_path, parse_request)
+    descriptor = load_input(descriptor_path, parse_descriptor)
     if request.action_digest != descriptor.digest:
         raise InputError(
             "the request was made for another descriptor, so nothing was signed", "action-digest"
@@ -87,13 +84,6 @@ def sign(
             issuer=issuer,
         )
     click.echo(signed.token)
-
-
-def _load(path: str, parse: Callable[[bytes], _T]) -> _T:
-    try:
-        return parse(read_input(path))
-    except InputError as error:
-        raise InputError(str(error), "standard input" if path == "-" else path) from None
 
 
 def _not_for_scripts(client: SignerClient) -> click.ClickException:
