@@ -1,1 +1,1 @@
-"""A reference confirmation front-end."""
+"""The reference confirmation front-end: it shows an action, collects the decision and has it signed."""

@@ -1,0 +1,1 @@
+"""The HTTP side: the agents' API and the users' pages."""
