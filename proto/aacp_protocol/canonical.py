@@ -1,6 +1,6 @@
 """The canonical form of JSON (JCS, RFC 8785).
 
-`jcs` defines it. msgspec's sorted encoding is some thirty times faster, and is used wherever its
+`jcs` defines it. msgspec's sorted encoding is many times faster, and is used wherever its
 bytes are provably the same.
 """
 
@@ -11,7 +11,6 @@ import msgspec
 
 encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
-_BELOW_U_E000 = bytes(range(0xEE))
 # The last character beyond the BMP in a member's name. Matching only the last keeps the search linear.
 _ASTRAL_IN_NAME = re.compile(rb'[\xf0-\xf4](?:[^"\\\xf0-\xf4]|\\.)*+":')
 
@@ -34,12 +33,10 @@ def reference_canonical(value: Any) -> bytes:
 def order_is_canonical(encoded: bytes) -> bool:
     """Whether sorting names by code point, as msgspec did, surely gave JCS's order by UTF-16 unit.
 
-    They differ only where a character beyond the BMP meets one in U+E000..U+FFFF.
+    They differ only where a character beyond the BMP meets one in U+E000..U+FFFF, which in
+    UTF-8 begin with EE or EF.
     """
-    if encoded.isascii():
-        return True
-    leads = encoded.translate(None, _BELOW_U_E000)
-    return not ((0xEE in leads or 0xEF in leads) and max(leads) >= 0xF0 and _ASTRAL_IN_NAME.search(encoded))
+    return not ((0xEE in encoded or 0xEF in encoded) and _ASTRAL_IN_NAME.search(encoded))
 
 
 def require_canonical_float(literal: str) -> None:

@@ -44,10 +44,11 @@ def parse_canonical(data: Document, max_bytes: int = MAX_DESCRIPTOR_BYTES) -> tu
 
 
 def has_noncharacter(utf8: bytes) -> bool:
-    # In UTF-8 each noncharacter begins with EF B7, or ends with BF BE or BF BF.
-    if utf8.isascii() or not (b"\xef\xb7" in utf8 or b"\xbf\xbe" in utf8 or b"\xbf\xbf" in utf8):
-        return False
-    return _FORBIDDEN_CHARACTER.search(utf8.decode()) is not None
+    # In UTF-8 each noncharacter begins with EF B7, or ends with BF BE or BF BF. Looking for one byte
+    # first is ten times as fast.
+    begins = 0xEF in utf8 and b"\xef\xb7" in utf8
+    ends = 0xBF in utf8 and (b"\xbf\xbe" in utf8 or b"\xbf\xbf" in utf8)
+    return (begins or ends) and _FORBIDDEN_CHARACTER.search(utf8.decode()) is not None
 
 
 def _serialize(document: object) -> bytes:

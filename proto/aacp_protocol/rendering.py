@@ -4,7 +4,6 @@ Every string in a rendering is already escaped. Show it as text, and do not esca
 """
 
 import msgspec
-from msgspec.json import format as format_json
 
 from aacp_protocol.descriptor import Descriptor, Members
 from aacp_protocol.encoding import digest
@@ -60,7 +59,7 @@ def render(descriptor: Descriptor) -> Rendering:
     for name in descriptor.confirmed_parameters:
         parameter = members.parameters[name]
         hints = parameter.render
-        value = format_json(parameter.value, indent=0).decode()
+        value = _one_line(parameter.value)
         rows.append(
             Row(hints.description, hints.label or "", name, hints.sensitive, value, hints.value_label)
         )
@@ -78,11 +77,17 @@ def render(descriptor: Descriptor) -> Rendering:
     return _escaped(rendering) if needs_escapes(descriptor.canonical) else rendering
 
 
+def _one_line(value: msgspec.Raw) -> str:
+    """A canonical value with a space after each comma and colon between its parts."""
+    text = str(value, "utf-8")
+    return msgspec.json.format(text, indent=0) if text[0] in "[{" else text
+
+
 def _details(descriptor: Descriptor) -> list[Detail]:
     if _DEFINED_MEMBERS.issuperset(descriptor.value):
         return []
     return [
-        Detail(name, format_json(value, indent=0).decode())
+        Detail(name, _one_line(value))
         for name, value in _decode_raw_members(descriptor.canonical).items()
         if name not in _DEFINED_MEMBERS
     ]

@@ -1,5 +1,6 @@
 """The escapes that keep foreign text from hiding, reordering or forging what a person reads."""
 
+import json
 import re
 
 # Controls, format characters, separators, spaces other than U+0020, characters that draw nothing,
@@ -38,7 +39,6 @@ ESCAPED_RANGES = (
     (0x1D173, 0x1D17A),
     (0xE0000, 0x10FFFF),
 )
-_SHORT_ESCAPES = {"\\": r"\\", "\b": r"\b", "\t": r"\t", "\n": r"\n", "\f": r"\f", "\r": r"\r"}
 
 _TABLE = "".join(f"{chr(first)}-{chr(last)}" for first, last in ESCAPED_RANGES)
 _IN_TABLE = re.compile(f"[{_TABLE}]")
@@ -48,11 +48,15 @@ _PLAIN_ASCII = bytes(range(0x20, 0x7F)).replace(b"\\", b"")
 
 def escape(text: str) -> str:
     """Show the table's characters as JSON escapes, and double each backslash so that none is forged."""
+    if text.isascii() and text.isprintable():
+        return text.replace("\\", "\\\\")
     return _IN_TABLE_OR_BACKSLASH.sub(_escape_character, text)
 
 
 def escape_json(json_text: str) -> str:
     """Like `escape`, for one line of JSON, whose backslashes already are escapes."""
+    if json_text.isascii() and json_text.isprintable():
+        return json_text
     return _IN_TABLE.sub(_escape_character, json_text)
 
 
@@ -68,8 +72,4 @@ def excerpt(name: str, length: int = 64) -> str:
 
 
 def _escape_character(match: re.Match[str]) -> str:
-    character = match[0]
-    if character in _SHORT_ESCAPES:
-        return _SHORT_ESCAPES[character]
-    units = character.encode("utf-16-be", "surrogatepass")
-    return r"\u" + units.hex(" ", 2).replace(" ", r"\u")
+    return json.dumps(match[0])[1:-1]
