@@ -34,6 +34,10 @@ class Row(Message, frozen=True):
     value: str
     value_label: str | None
 
+    def __repr__(self) -> str:
+        # The value may be sensitive, and a repr ends up in logs.
+        return f"<Row {self.name}>"
+
 
 class Rendering(Message, frozen=True):
     actions: tuple[str, ...]
@@ -117,7 +121,7 @@ def _escaped_row(row: Row) -> Row:
 
 
 def rendering_text(rendering: Rendering) -> str:
-    """The rendering for a terminal. Each line begins with our words, so the agent's cannot pose as them."""
+    """The rendering for a terminal. Each line begins with our own heading; the agent can add none."""
     lines = [("Type", rendering.type)]
     lines += [("Action", action) for action in rendering.actions]
     lines += [("Location", location) for location in rendering.locations]
