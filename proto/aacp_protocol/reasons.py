@@ -86,4 +86,7 @@ class RefusalError(Exception):
         self.reason = reason
         self.message = message or reason.meaning
         self.field = field
-        super().__init__(f"{field}: {self.message}" if field else self.message)
+        super().__init__(reason, message, field)
+
+    def __str__(self) -> str:
+        return f"{self.field}: {self.message}" if self.field else self.message

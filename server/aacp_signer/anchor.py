@@ -1,0 +1,122 @@
+"""A record, outside the store, of how far the log has come and of every key and suspension.
+
+A store restored from a backup is consistent in itself, yet it reopens request-ids and undoes revocations.
+Only something that was not restored with it can tell.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from aacp_protocol.reasons import Reason, RefusalError
+from aacp_signer.config import convert, plain
+from aacp_signer.errors import SetupError
+from aacp_signer.files import file_lock, write_durably
+from aacp_signer.store.records import IssuerRecord, KeyRecord, State, Suspension, TrustKeyRecord
+from aacp_signer.store.store import Store, restored
+from aacp_signer.store.transaction import Transaction
+
+FORMAT = 1
+
+
+class Position(msgspec.Struct, frozen=True):
+    format: int
+    deployment: str
+    epoch: int
+    size: int
+    last_leaf_hash: bytes | None
+    state_version: int
+
+
+class AnchoredState(msgspec.Struct, frozen=True):
+    """What recovery brings back. It holds nothing secret."""
+
+    format: int
+    issuers: list[IssuerRecord]
+    keys: list[KeyRecord]
+    trust_keys: list[TrustKeyRecord]
+    suspensions: list[Suspension]
+
+
+class Anchor:
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+
+    def record(self, store: Store) -> State:
+        """Check that the store extends the anchor, then move the anchor up to it.
+
+        Call it before a key event is acknowledged or a checkpoint released. A store that does not extend
+        the anchor is halted.
+        """
+        with self.locked():
+            held = self.position()
+            with store.read() as transaction:
+                state, head = transaction.state(), transaction.head
+                sound = held is None or extends(transaction, held)
+                last = transaction.leaf_hash(head.size - 1)
+            if not sound:
+                store.halt()
+                raise restored()
+            if held is None or held.state_version != state.version:
+                self.write("state.json", _anchored(state))
+            position = Position(FORMAT, state.deployment.id, head.epoch, head.size, last, state.version)
+            if position != held:
+                self.write("position.json", position)
+            return state
+
+    def position(self) -> Position | None:
+        position: Position | None = self.read("position.json", Position)
+        return position
+
+    def state(self) -> AnchoredState | None:
+        state: AnchoredState | None = self.read("state.json", AnchoredState)
+        return state
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Commands and replicas may share the directory."""
+        try:
+            self.directory.mkdir(parents=True, exist_ok=True)
+            with file_lock(self.directory / "lock"):
+                yield
+        except OSError as error:
+            message = f"The anchor cannot be written ({error.strerror}). Retry the call unchanged."
+            raise RefusalError(Reason.STORE_UNAVAILABLE, message) from error
+
+    def read(self, name: str, kind: type[Any]) -> Any:
+        path = self.directory / name
+        try:
+            return convert(msgspec.json.decode(path.read_bytes()), kind)
+        except FileNotFoundError:
+            return None
+        except msgspec.DecodeError as error:
+            raise SetupError(f"the anchor file {path} is damaged: {error}") from error
+
+    def write(self, name: str, value: msgspec.Struct) -> None:
+        write_durably(self.directory / name, msgspec.json.encode(plain(value)))
+
+
+def extends(transaction: Transaction, held: Position) -> bool:
+    head = transaction.head
+    if transaction.state().deployment.id != held.deployment:
+        raise SetupError(
+            "the anchor belongs to another store. If that store was lost, restore a backup of it; "
+            "for a new deployment, use a new state directory"
+        )
+    if head.epoch != held.epoch:
+        # A later epoch is one that an operator began by recovering.
+        return head.epoch > held.epoch
+    return head.size >= held.size and transaction.leaf_hash(held.size - 1) == held.last_leaf_hash
+
+
+def _anchored(state: State) -> AnchoredState:
+    return AnchoredState(
+        FORMAT,
+        list(state.issuers.values()),
+        list(state.keys.values()),
+        state.trust_keys,
+        list(state.suspensions.values()),
+    )

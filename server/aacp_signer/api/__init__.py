@@ -1,0 +1,1 @@
+"""What the service exposes: gRPC for callers, HTTP for verifiers and for operations."""

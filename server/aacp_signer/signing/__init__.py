@@ -1,0 +1,1 @@
+"""From a decision to durable evidence: checks, signature and commit."""

@@ -1,0 +1,190 @@
+"""What differs between SQLite and PostgreSQL: connecting, locking, the clock and bulk inserts."""
+
+import os
+import shutil
+import sqlite3
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from aacp_protocol.reasons import Reason, RefusalError
+from aacp_signer.config import Config
+from aacp_signer.errors import SetupError
+from aacp_signer.files import file_lock
+
+Row = tuple[Any, ...]
+
+_MIN_FREE_BYTES = 16 << 20
+_MIGRATION_LOCK = 0x41414350
+
+
+class Database(ABC):
+    engine: sa.Engine
+    # The database server's time in epoch seconds, or null where it shares our clock.
+    clock: sa.ColumnElement[Any]
+
+    @contextmanager
+    def transaction(self, *, write: bool) -> Iterator[sa.Connection]:
+        """Commits on leaving. After `STORE_UNAVAILABLE` the commit may or may not have happened."""
+        try:
+            with self._writer_queue() if write else nullcontext(), self.engine.begin() as connection:
+                try:
+                    self._begin(connection, write=write)
+                    yield connection
+                except self.engine.dialect.loaded_dbapi.Error:
+                    # It came from the driver directly, so the pool does not know of it.
+                    connection.invalidate()
+                    raise
+        except (sa.exc.DBAPIError, sa.exc.TimeoutError, self.engine.dialect.loaded_dbapi.Error) as error:
+            cause = str(getattr(error, "orig", error)).partition("\n")[0]
+            raise _unavailable(cause) from error
+        except OSError as error:
+            raise _unavailable(error.strerror or type(error).__name__) from error
+
+    def revision(self) -> str | None:
+        """The last migration applied, or None for an empty database."""
+        with self.transaction(write=False) as connection:
+            if not sa.inspect(connection).has_table("alembic_version"):
+                return None
+            version = sa.table("alembic_version", sa.column("version_num", sa.Text))
+            return connection.scalars(sa.select(version.c.version_num)).first()
+
+    def migrate(self, target: str = "head") -> None:
+        from alembic import command, config, util
+
+        settings = config.Config()
+        settings.set_main_option("script_location", "aacp_signer.store:migrations")
+        with self.transaction(write=True) as connection:
+            self.lock_schema(connection)
+            settings.attributes["connection"] = connection
+            try:
+                command.upgrade(settings, target)
+            except util.CommandError as error:
+                raise SetupError(f"the store was written by a newer aacp-signer ({error})") from error
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    def _writer_queue(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def _begin(self, connection: sa.Connection, *, write: bool) -> None:  # noqa: B027
+        """Start the transaction, where the driver does not."""
+
+    def lock_schema(self, connection: sa.Connection) -> None:  # noqa: B027
+        """Keep other writers out of a transaction that cannot lock the log head, as there is none yet."""
+
+    def require_room(self) -> None:  # noqa: B027
+        """Raise if the disk is about to fill, where we can see it."""
+
+    @abstractmethod
+    def insert_many(self, connection: sa.Connection, table: sa.Table, rows: Sequence[Row]) -> None:
+        """Insert rows of integers, text and bytes, in column order, by the driver's quickest means."""
+
+
+def _unavailable(cause: str) -> RefusalError:
+    return RefusalError(Reason.STORE_UNAVAILABLE, f"The store failed ({cause}). Retry the call unchanged.")
+
+
+def _driver(connection: sa.Connection) -> Any:
+    return connection.connection.dbapi_connection
+
+
+class Sqlite(Database):
+    clock = sa.null()
+
+    def __init__(self, path: Path, *, create: bool = False) -> None:
+        self.path = path
+        if create:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            # SQLite gives its journal files the mode of the database.
+            path.touch(mode=0o600)
+        elif not path.exists():
+            raise SetupError(f"there is no store at {path}; run `aacp-signer init` first")
+        self._lock_path = Path(f"{path}.lock")
+        self.engine = sa.create_engine(
+            "sqlite://", creator=self._connect, poolclass=sa.QueuePool, max_overflow=-1, pool_use_lifo=True
+        )
+
+    def _connect(self) -> sqlite3.Connection:
+        # mode=rw: a store that has been moved away must not come back empty.
+        uri = f"{self.path.absolute().as_uri()}?mode=rw"
+        connection = sqlite3.connect(uri, uri=True, timeout=5, isolation_level=None, check_same_thread=False)
+        for pragma in ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON", "journal_size_limit=67108864"):
+            connection.execute(f"PRAGMA {pragma}")
+        return connection
+
+    def _writer_queue(self) -> AbstractContextManager[None]:
+        # SQLite's own busy handler polls with sleeps. A file lock wakes the next writer at once.
+        return file_lock(self._lock_path)
+
+    def _begin(self, connection: sa.Connection, *, write: bool) -> None:
+        _driver(connection).execute("BEGIN IMMEDIATE" if write else "BEGIN")
+
+    def require_room(self) -> None:
+        # Small writes go on succeeding on a full disk for as long as they reuse the journal's blocks.
+        if shutil.disk_usage(self.path.parent).free < _MIN_FREE_BYTES:
+            raise _unavailable("its disk is full")
+
+    def insert_many(self, connection: sa.Connection, table: sa.Table, rows: Sequence[Row]) -> None:
+        marks = ",".join("?" * len(table.columns))
+        _driver(connection).executemany(f"INSERT INTO {table.name} VALUES ({marks})", rows)
+
+
+class Postgres(Database):
+    clock = sa.cast(sa.extract("epoch", sa.func.clock_timestamp()), sa.Double)
+
+    def __init__(self, url: str) -> None:
+        try:
+            import psycopg
+        except ImportError:
+            raise SetupError("PostgreSQL needs the `postgres` extra of aacp-signer") from None
+        try:
+            given = psycopg.conninfo.conninfo_to_dict(url)
+        except psycopg.ProgrammingError:
+            # The driver's message quotes the URL, which may hold a password.
+            raise SetupError("store.url is not a valid PostgreSQL URL") from None
+        # A server that vanishes without closing the connection must not hang us.
+        defaults = {
+            "connect_timeout": 3,
+            "tcp_user_timeout": 5000,
+            "keepalives_idle": 2,
+            "keepalives_interval": 1,
+        }
+        self._parameters: dict[str, Any] = defaults | {"application_name": "aacp-signer"} | given
+        self.engine = sa.create_engine(
+            "postgresql+psycopg://", creator=self._connect, pool_size=4, max_overflow=12, pool_use_lifo=True
+        )
+
+    def _connect(self) -> Any:
+        import psycopg
+
+        connection = psycopg.connect(**self._parameters, autocommit=True)
+        # A frozen replica must not keep the log head locked, and an acknowledged commit must be on disk.
+        connection.execute(
+            "SET lock_timeout = '10s'; SET idle_in_transaction_session_timeout = '5s';"
+            "SET default_transaction_isolation = 'read committed';"
+            "SELECT set_config('synchronous_commit', 'on', false) "
+            "WHERE current_setting('synchronous_commit') IN ('off', 'local')"
+        )
+        connection.autocommit = False
+        return connection
+
+    def lock_schema(self, connection: sa.Connection) -> None:
+        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+
+    def insert_many(self, connection: sa.Connection, table: sa.Table, rows: Sequence[Row]) -> None:
+        types = [column.type.compile(self.engine.dialect).lower() for column in table.columns]
+        with _driver(connection).cursor().copy(f"COPY {table.name} FROM STDIN (FORMAT BINARY)") as copy:
+            copy.set_types(types)
+            for row in rows:
+                copy.write_row(row)
+
+
+def open_database(config: Config, *, create: bool = False) -> Database:
+    os.makedirs(config.state_dir, mode=0o700, exist_ok=True)
+    return Postgres(config.store.url) if config.store.url else Sqlite(config.sqlite_path, create=create)

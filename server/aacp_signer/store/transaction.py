@@ -1,0 +1,147 @@
+"""The queries on keys, callers, entries and outcomes."""
+
+import secrets
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+import sqlalchemy as sa
+
+from aacp_protocol.entries import Entry, encode_entry
+from aacp_protocol.merkle import leaf_hash
+from aacp_signer.config import convert, plain
+from aacp_signer.store import tables
+from aacp_signer.store.database import Database, Row
+from aacp_signer.store.records import (
+    Deployment,
+    Head,
+    History,
+    IssuerRecord,
+    KeyIntent,
+    KeyRecord,
+    State,
+    Suspension,
+    TrustKeyRecord,
+)
+
+Record = Deployment | IssuerRecord | History | KeyRecord | TrustKeyRecord | KeyIntent | Suspension
+R = TypeVar("R", bound=Record)
+
+_TABLES: dict[type, sa.Table] = {
+    Deployment: tables.deployment,
+    IssuerRecord: tables.issuers,
+    History: tables.histories,
+    KeyRecord: tables.keys,
+    TrustKeyRecord: tables.trust_keys,
+    KeyIntent: tables.key_intents,
+    Suspension: tables.suspensions,
+}
+
+_outcomes, _entries, _keys = tables.outcomes.c, tables.entries.c, tables.keys.c
+_FIND_OUTCOMES = (
+    sa.select(tables.outcomes, _entries.body)
+    .outerjoin(tables.entries, _entries.log_index == _outcomes.log_index)
+    .where(_outcomes.request_id.in_(sa.bindparam("ids", expanding=True)))
+)
+_NOTE_USE = (
+    tables.keys.update()
+    .where(_keys.kid == sa.bindparam("used"), _keys.last_used < sa.bindparam("at"))
+    .values(last_used=sa.bindparam("at"))
+)
+
+
+class Outcome(NamedTuple):
+    log_index: int
+    issuer: str
+    request_id: bytes
+    input_hash: bytes
+    evidence: bytes | None
+    entry: bytes
+
+
+class Transaction:
+    """Use the methods that write only inside `Store.write`, which holds the log head's lock."""
+
+    def __init__(
+        self,
+        database: Database,
+        connection: sa.Connection,
+        head: Head,
+        state: Callable[["Transaction"], State],
+    ) -> None:
+        self.database = database
+        self.connection = connection
+        self.head = head
+        self._state = state
+
+    def state(self) -> State:
+        return self._state(self)
+
+    def load_state(self) -> State:
+        (deployment,) = self._load(Deployment)
+        return State(
+            version=self.head.version,
+            epoch=self.head.epoch,
+            deployment=deployment,
+            issuers={issuer.name: issuer for issuer in self._load(IssuerRecord)},
+            histories={history.issuer: history for history in self._load(History)},
+            keys={key.kid: key for key in self._load(KeyRecord, _keys.position)},
+            trust_keys=self._load(TrustKeyRecord, tables.trust_keys.c.position),
+            intents=self._load(KeyIntent),
+            suspensions={s.caller: s for s in self._load(Suspension, tables.suspensions.c.suspended_at)},
+        )
+
+    def _load(self, kind: type[R], *order: sa.Column[Any]) -> list[R]:
+        rows = self.connection.execute(_TABLES[kind].select().order_by(*order))
+        # SQLAlchemy's column names are a subclass of str, which msgspec does not take.
+        names = list(map(str, rows.keys()))
+        return [convert(dict(zip(names, row, strict=True)), kind) for row in rows]
+
+    def save(self, record: Record) -> None:
+        table, values = _TABLES[type(record)], msgspec.structs.asdict(record)
+        values = {name: plain(v) if isinstance(v, msgspec.Struct) else v for name, v in values.items()}
+        if not self.connection.execute(table.update().where(_identify(record)), values).rowcount:
+            self.connection.execute(table.insert(), values)
+        self.mark_changed()
+
+    def delete(self, record: KeyIntent | Suspension) -> None:
+        self.connection.execute(_TABLES[type(record)].delete().where(_identify(record)))
+        self.mark_changed()
+
+    def mark_changed(self) -> None:
+        # Random rather than counted, so that no rollback or restore gives two states one version.
+        self.head.version = secrets.randbits(63)
+
+    def append(self, entry: Entry) -> int:
+        """Add an entry to the log, and return its index."""
+        body = encode_entry(entry)
+        self.append_rows([(self.head.size, body, leaf_hash(body))])
+        return self.head.size - 1
+
+    def append_rows(self, entries: Sequence[Row], outcomes: Sequence[Row] = ()) -> None:
+        """Add rows, in their tables' column order, whose indexes run on from `head.size`."""
+        self.database.insert_many(self.connection, tables.entries, entries)
+        if outcomes:
+            self.database.insert_many(self.connection, tables.outcomes, outcomes)
+        self.head.size += len(entries)
+
+    def leaf_hash(self, log_index: int) -> bytes | None:
+        query = sa.select(_entries.leaf_hash).where(_entries.log_index == log_index)
+        return self.connection.scalars(query).first()
+
+    def outcomes(self, request_ids: Sequence[bytes]) -> dict[tuple[str, bytes], Outcome]:
+        """The outcomes that any issuer has for these ids, by issuer and id."""
+        found = map(Outcome._make, self.connection.execute(_FIND_OUTCOMES, {"ids": request_ids}))
+        return {(outcome.issuer, outcome.request_id): outcome for outcome in found}
+
+    def note_use(self, kid: str, at: int) -> None:
+        self.connection.execute(_NOTE_USE, {"used": kid, "at": at})
+
+    def last_used(self, kid: str) -> int:
+        return self.connection.scalar(sa.select(_keys.last_used).where(_keys.kid == kid)) or 0
+
+
+def _identify(record: Record) -> sa.ColumnElement[bool]:
+    (column,) = _TABLES[type(record)].primary_key
+    condition: sa.ColumnElement[bool] = column == getattr(record, column.name)
+    return condition

@@ -1,0 +1,147 @@
+"""The bounded queue of signing calls. Groups form from whatever is waiting when a worker is free."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import msgspec
+import structlog
+
+from aacp_protocol.reasons import Reason, RefusalError
+from aacp_signer.logs import fault
+from aacp_signer.signing.groups import Answers, Call
+from aacp_signer.workers.handle import Lane, WorkerLostError
+from aacp_signer.workers.pool import WorkerPool
+
+_GROUP_ITEMS = 256
+_GROUP_BYTES = 1 << 20
+_QUEUE_BYTES = 32 << 20
+# For a group: a worker that is stuck in the store, or on a token that is absurdly slow.
+_TIMEOUT, _TIMEOUT_PER_ITEM = 30.0, 0.2
+
+log = structlog.get_logger(__name__)
+
+
+class _Waiting(msgspec.Struct):
+    call: Call
+    items: int
+    reply: "asyncio.Future[bytes | RefusalError]"
+    queued_at: float
+    lost_once: bool = False
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        pool: WorkerPool,
+        capacity: int,
+        without_token: Callable[[list[Call]], Answers],
+        observe: Callable[[Answers], None],
+    ) -> None:
+        self._pool, self._capacity = pool, capacity
+        self._without_token, self._observe = without_token, observe
+        self._loop = asyncio.get_running_loop()
+        self._queue: deque[_Waiting] = deque()
+        self.depth = self._bytes = 0
+        self._scheduled = self._falling_back = False
+        pool.on_change = self._schedule
+
+    def submit(self, call: Call, items: int) -> "asyncio.Future[bytes | RefusalError]":
+        if self._queue and (self.depth + items > self._capacity or self._bytes > _QUEUE_BYTES):
+            raise RefusalError(Reason.OVERLOADED)
+        waiting = _Waiting(call, items, self._loop.create_future(), time.perf_counter())
+        self._queue.append(waiting)
+        self._count(waiting, +1)
+        self._schedule()
+        return waiting.reply
+
+    def _count(self, waiting: _Waiting, sign: int) -> None:
+        self.depth += sign * waiting.items
+        self._bytes += sign * len(waiting.call.payload)
+
+    def _schedule(self) -> None:
+        # At the end of this turn of the loop, so that calls which arrived together stay together.
+        if not self._scheduled:
+            self._scheduled = True
+            self._loop.call_soon(self._dispatch)
+
+    def _dispatch(self) -> None:
+        self._scheduled = False
+        running = [worker for worker in self._pool.workers if not worker.ended.done()]
+        while self._queue and running:
+            worker = min(running, key=lambda worker: (len(worker.missing or ()), worker.load))
+            # A quick token keeps one thread busy, and a second group would only contend with it.
+            if worker.load >= (len(worker.signing) if worker.slow else 1):
+                return
+            if group := self._take():
+                self._send(next(lane for lane in worker.signing if not lane.busy), group)
+        if self._queue and not self._falling_back and (group := self._take()):
+            self._fall_back(group)
+
+    def _take(self) -> list[_Waiting]:
+        group: list[_Waiting] = []
+        items = size = 0
+        while (
+            self._queue
+            and size < _GROUP_BYTES
+            and (not group or items + self._queue[0].items <= _GROUP_ITEMS)
+        ):
+            waiting = self._queue.popleft()
+            self._count(waiting, -1)
+            # A call that was cancelled or ran out of time costs no signature.
+            if not waiting.reply.done():
+                group.append(waiting)
+                items += waiting.items
+                size += len(waiting.call.payload)
+        return group
+
+    def _send(self, lane: Lane, group: list[_Waiting]) -> None:
+        timeout = _TIMEOUT + _TIMEOUT_PER_ITEM * sum(waiting.items for waiting in group)
+        lane.send([waiting.call for waiting in group], self._finisher(group), timeout)
+
+    def _fall_back(self, group: list[_Waiting]) -> None:
+        """With no worker, retries are still answered from the store."""
+        self._falling_back = True
+        finish = self._finisher(group)
+
+        def done(future: "asyncio.Future[Answers]") -> None:
+            self._falling_back = False
+            if error := future.exception():
+                log.error("fault while answering without the token", **fault(error))
+            finish(RefusalError(Reason.INTERNAL_ERROR) if error else future.result())
+
+        calls = [waiting.call for waiting in group]
+        self._loop.run_in_executor(None, self._without_token, calls).add_done_callback(done)
+
+    def _finisher(self, group: list[_Waiting]) -> Callable[[Any], None]:
+        return partial(self._finish, group, time.perf_counter() - group[0].queued_at)
+
+    def _finish(self, group: list[_Waiting], waited: float, answer: Answers | Exception) -> None:
+        replies: list[bytes | RefusalError]
+        if isinstance(answer, Answers):
+            answer.timings["queue"] = waited
+            self._observe(answer)
+            replies = answer.replies
+        else:
+            if isinstance(answer, WorkerLostError):
+                group = self._requeue(group)
+            refusal = answer if isinstance(answer, RefusalError) else RefusalError(Reason.HSM_UNAVAILABLE)
+            replies = [refusal] * len(group)
+        # The worker gets its next group before the replies take up the loop.
+        self._schedule()
+        for waiting, reply in zip(group, replies, strict=True):
+            if not waiting.reply.done():
+                waiting.reply.set_result(reply)
+
+    def _requeue(self, group: list[_Waiting]) -> list[_Waiting]:
+        """Signing is idempotent, so a lost call gets one more go. Returns those that have had it."""
+        spent = [waiting for waiting in group if waiting.lost_once]
+        for waiting in reversed(group):
+            if not waiting.lost_once:
+                waiting.lost_once = True
+                self._queue.appendleft(waiting)
+                self._count(waiting, +1)
+        return spent
