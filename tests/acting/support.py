@@ -12,6 +12,7 @@ from aacp_protocol import cose, jws
 from aacp_protocol.descriptor import parse_descriptor
 from aacp_protocol.encoding import b64url, format_time
 from aacp_protocol.evidence import Evidence, auth_context
+from aacp_protocol.history import sign_history
 from aacp_protocol.keys import jwk_from_public_bytes
 from aacp_protocol.rendering import render
 from aacp_protocol.request import parse_request
@@ -83,6 +84,26 @@ class SoftIssuer:
             "clock": self.clock,
         }
         return Verifier(audience=AUDIENCE, **defaults | options)
+
+
+def write_profile(directory, issuer):
+    """Write a profile that trusts the issuer through a key history in a file."""
+    trust = SoftIssuer(issuer.clock)
+    history = sign_history(
+        issuer_url=ISSUER,
+        keys=[issuer.jwk],
+        sequence=(1, 1),
+        endorsements=[],
+        trust_key=trust.jwk,
+        now=issuer.clock(),
+        lifetime=3600,
+        sign=trust.signature,
+    )
+    (directory / "history.jwt").write_text(history)
+    (directory / "trust.jwk").write_bytes(msgspec.json.encode(trust.jwk))
+    profile = directory / "profile.toml"
+    profile.write_text(f'[[trust]]\nissuer_url = "{ISSUER}"\nkey = "trust.jwk"\nhistory = "history.jwt"')
+    return profile
 
 
 def asked(response):

@@ -36,6 +36,8 @@ class World:
         self.asked.append(request.request_id)
         await asyncio.sleep(0)
         answer = self.answers.pop(0)
+        if isinstance(answer, Exception):
+            raise answer
         if isinstance(answer, str):
             return UnobtainableStatus(request.request_id, answer, "2030-01-01T00:00:00Z")
         return self.issuer.sign(request, descriptor, **answer)
@@ -87,8 +89,9 @@ async def test_a_denied_action_is_not_asked_again_in_the_same_turn(issuer):
     assert (await world.book()).status_code == 200
 
 
-async def test_a_denial_stands_when_it_cannot_be_delivered(issuer):
-    world = World(issuer, NO)
+@pytest.mark.parametrize("answer", [NO, ActionDeniedError("not signed yet")])
+async def test_a_denial_stands_when_it_cannot_be_delivered(issuer, answer):
+    world = World(issuer, answer)
 
     async def lose_evidence(request):
         if "AACP-Evidence" in request.headers:

@@ -146,6 +146,7 @@ async def test_calls_that_a_handler_can_tell_apart_have_different_digests(api):
         ("HEAD", "/Export/", 404),
         ("post", "/bookings", 405),
         ("PUT", "/bookings", 405),
+        pytest.param("POST", "/" * 3000 + "bookings", 414, id="long"),
         ("GET", "/bookings?_method=POST", 400),
         ("GET", "/bookings?a=1&%5Fmethod=POST", 400),
         ("POST", "/%62ookings", 403),
@@ -307,6 +308,15 @@ async def test_one_user_cannot_use_up_the_pending_requests(issuer):
     )
     assert verdict(await api.http.get("/export", headers={"user": "bob"}))[2:] == ("absent", True)
     assert (await api.http.get("/export", headers=issuer.answer(first))).status_code == 200
+
+
+async def test_a_storm_of_replays_does_not_lock_the_user_out(issuer):
+    api = Api(issuer.verifier(limits=PendingLimits(per_subject=4)))
+    evidence = issuer.answer(await api.http.get("/export"))
+    await api.http.get("/export", headers=evidence)
+    verdicts = [verdict(await api.http.get("/export", headers=evidence))[2:] for _ in range(6)]
+    assert verdicts == [("replay", True)] * 2 + [("replay", False)] * 4
+    assert verdict(await api.http.get("/export"))[2:] == ("absent", True)
 
 
 async def test_a_call_needs_a_user(api, issuer):

@@ -69,7 +69,7 @@ async def test_fastapi_routes_are_guarded_wherever_they_are(issuer, target):
     app.post("/hidden", include_in_schema=False, **confirmed("hidden"))(handler)
     app.post("/extra", openapi_extra={"x-aacp": {"type": "extra"}})(handler)
     app.post("/files/{name:path}", **confirmed("file", parameters={"name": "File"}))(handler)
-    for part in (router, mounted, own):
+    for part in (app, router, mounted, own):
         part.post("/x", **confirmed("x", effect="financial"))(handler)
     app.include_router(router, prefix="/routed")
     app.mount("/mounted", mounted)

@@ -4,16 +4,14 @@ import json
 import time
 from pathlib import Path
 
-import msgspec
 import pytest
 from click.testing import CliRunner
 
 from aacp_protocol.descriptor import parse_descriptor
-from aacp_protocol.history import sign_history
 from aacp_protocol.request import new_request
 from aacp_protocol.tokens import token_bytes
 from aacp_signer.cli import main
-from tests.acting.support import AUDIENCE, ISSUER, PAYMENT, SoftIssuer
+from tests.acting.support import AUDIENCE, PAYMENT, SoftIssuer, write_profile
 
 ACTION = parse_descriptor(PAYMENT)
 
@@ -24,23 +22,9 @@ def sign(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.setenv("AACP_SIGNER_PROFILE", "profile.toml")
-    issuer, trust = SoftIssuer(time.time), SoftIssuer(time.time)
-    history = sign_history(
-        issuer_url=ISSUER,
-        keys=[issuer.jwk],
-        sequence=(1, 1),
-        endorsements=[],
-        trust_key=trust.jwk,
-        now=time.time(),
-        lifetime=3600,
-        sign=trust.signature,
-    )
+    issuer = SoftIssuer(time.time)
+    write_profile(tmp_path, issuer)
     request = new_request(ACTION, audience=AUDIENCE, subject="alice\x1b[2J")
-    Path("history.jwt").write_text(history)
-    Path("trust.jwk").write_bytes(msgspec.json.encode(trust.jwk))
-    Path("profile.toml").write_text(
-        f'[[trust]]\nissuer_url="{ISSUER}"\nkey="trust.jwk"\nhistory="history.jwt"'
-    )
     Path("request.json").write_bytes(request.canonical())
     Path("action.json").write_text(json.dumps(PAYMENT, indent=2), encoding="utf-8-sig", newline="\r\n")
 

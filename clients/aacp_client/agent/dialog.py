@@ -13,7 +13,10 @@ from aacp_protocol.status import UnobtainableStatus
 from aacp_protocol.tokens import open_token, token_bytes, token_text
 
 Confirm = Callable[[ConfirmationRequest, Descriptor], Awaitable[str | bytes | UnobtainableStatus]]
-"""Takes a request to a Confirmation Service, and returns its evidence or its status."""
+"""Takes a request to a Confirmation Service, and returns its evidence or its status.
+
+It raises `ActionDeniedError` if the user said no and there is no evidence of it yet.
+"""
 
 _Action = tuple[str, str]
 
@@ -35,7 +38,11 @@ class Dialog:
         async with self._asking.setdefault(action, asyncio.Lock()):
             if action in self._denied:
                 raise ActionDeniedError("the user has denied this action in this turn")
-            answer = await self._confirm(request, descriptor)
+            try:
+                answer = await self._confirm(request, descriptor)
+            except ActionDeniedError:
+                self._denied.add(action)
+                raise
             if isinstance(answer, UnobtainableStatus):
                 raise ConfirmationUnobtainableError(answer)
             if is_denial(answer):

@@ -50,7 +50,11 @@ class Exchange:
         first_call = isinstance(failure, AbsentEvidenceError)
         try:
             request = self.verifier.issue(
-                self.descriptor, subject=self.subject, handoff_digests=self.handoff_digests
+                self.descriptor,
+                subject=self.subject,
+                handoff_digests=self.handoff_digests,
+                # A storm of retries with spent evidence must leave room for the user's next action.
+                speculative=not isinstance(failure, AbsentEvidenceError | StaleEvidenceError),
             )
         except DeniedError as denial:
             return _refusal(denial if first_call else failure)

@@ -1,6 +1,7 @@
 """The guard for FastAPI: `confirmed` marks a route, and `protect` enforces the marks."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from fastapi import Depends, FastAPI, Request, params
@@ -72,8 +73,10 @@ def _operations(routes: Sequence[BaseRoute], prefix: str) -> Iterator[Operation]
     for route in iter_route_contexts(routes):
         original = route.original_route
         if isinstance(original, Mount | Host):
-            if not (isinstance(original.app, FastAPI) and hasattr(original.app.state, "aacp_protected")):
-                yield from _operations(original.routes, prefix + (route.path or ""))
+            # Evidence verifies once, so an application with a guard of its own is left to that guard.
+            has_guard = isinstance(original.app, FastAPI) and hasattr(original.app.state, "aacp_protected")
+            for operation in _operations(original.routes, prefix + (route.path or "")):
+                yield replace(operation, protection=None) if has_guard else operation
         elif route.path:
             yield from read_operations(open_document(_document(route, prefix + route.path)))
 

@@ -18,6 +18,8 @@ from starlette.routing import compile_path
 from aacp_client.guard.operations import VARIABLE, Operation, Protection
 from aacp_client.guard.problems import ProblemError
 
+# Matching runs on the event loop, and takes time in proportion to the path.
+_MAX_PATH = 2048
 _DECODINGS = 3
 _BLANK = "".join(map(chr, range(0x21)))
 
@@ -57,6 +59,8 @@ class Router:
 
     def find(self, method: str, path: str, *, overridden: bool = False) -> GuardedCall | None:
         """Return the guarded operation, or None if the call cannot be one. Raise `ProblemError` in doubt."""
+        if len(path) > _MAX_PATH:
+            raise ProblemError(414, "call_too_large", f"a path is limited to {_MAX_PATH} characters")
         folded = _fold(path)
         resolved = _resolve(folded)
         readings = {path.casefold(), folded, resolved}

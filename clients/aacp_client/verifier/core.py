@@ -65,8 +65,12 @@ class Verifier:
         min_loa: int = 0,
         modes: Sequence[str] | None = None,
         handoff_digests: Sequence[str] | None = None,
+        speculative: bool = False,
     ) -> ConfirmationRequest:
-        """Make and remember a request. Raises `DeniedError` or `TooManyPendingError` if it may not ask."""
+        """Make and remember a request. Raises `DeniedError` or `TooManyPendingError` if it may not ask.
+
+        A `speculative` request, one that will probably go unanswered, gets only half of the limits.
+        """
         now = self._clock()
         action = _parsed(descriptor)
         request = new_request(
@@ -86,7 +90,8 @@ class Verifier:
             )
         open_until = now + self._dialog_time + request.lifetime
         keep_until = open_until + request.lifetime + 2 * self._skew
-        self._state.add(IssuedRequest(request, open_until, keep_until), now=now, limits=self._limits)
+        limits = self._limits.halved() if speculative else self._limits
+        self._state.add(IssuedRequest(request, open_until, keep_until), now=now, limits=limits)
         return request
 
     def verify(

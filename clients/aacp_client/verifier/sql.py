@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, Protocol
 
-from aacp_client.verifier.errors import StateUnavailableError
+from aacp_client.verifier.errors import StateUnavailableError, TooManyPendingError
 from aacp_client.verifier.state import Denial, IssuedRequest, PendingLimits
 from aacp_protocol.encoding import digest
 from aacp_protocol.request import parse_request
@@ -126,6 +126,11 @@ class SqlState(ABC):
             try:
                 yield db
                 db.execute("COMMIT")
+            except TooManyPendingError:
+                # A flood of refused requests must not also be a flood of new connections.
+                db.execute("ROLLBACK")
+                self._idle.append(db)
+                raise
             except BaseException:
                 db.close()  # Rolls back.
                 raise

@@ -31,6 +31,9 @@ class PendingLimits(msgspec.Struct, frozen=True, kw_only=True):
     total: int = 50_000
     per_subject: int = 100
 
+    def halved(self) -> "PendingLimits":
+        return PendingLimits(total=self.total // 2, per_subject=self.per_subject // 2)
+
     def require_room(self, *, total: int, of_subject: int) -> None:
         if of_subject >= self.per_subject:
             raise TooManyPendingError(f"this user already has {self.per_subject} unanswered requests")

@@ -2,9 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 import click
 from msgspec.structs import replace
@@ -24,20 +22,18 @@ from aacp_client.verifier import (
     Verifier,
 )
 from aacp_protocol.descriptor import Descriptor, parse_descriptor
-from aacp_protocol.errors import InputError
 from aacp_protocol.limits import MAX_LOA
 from aacp_protocol.rendering import Rendering, render, rendering_text
 from aacp_protocol.request import ConfirmationRequest, parse_request
 from aacp_protocol.text import escape
 from aacp_signer.cli.common import (
     friendly_errors,
+    load_input,
     parse_cli_time,
     profile_option,
     read_input,
     require_profile,
 )
-
-_T = TypeVar("_T")
 
 
 class _AdoptingState(SqliteState):
@@ -105,7 +101,10 @@ def verify(
         raise click.UsageError("--at neither reads nor closes ids, so it cannot be used with --replay-db.")
     as_of = None if at in (None, "confirmed-at") else parse_cli_time(str(at))
     keys = HistoryKeySource.from_profile(require_profile(profile_path))
-    request, descriptor = _load(request_path, parse_request), _load(descriptor_path, parse_descriptor)
+    request, descriptor = (
+        load_input(request_path, parse_request),
+        load_input(descriptor_path, parse_descriptor),
+    )
     token = read_input(evidence)
     verifier = Verifier(
         audience=audience,
@@ -128,13 +127,6 @@ def verify(
     click.echo(f"verified\n{_report(verified, descriptor)}".encode())
 
 
-def _load(path: str, parse: Callable[[bytes], _T]) -> _T:
-    try:
-        return parse(read_input(path))
-    except InputError as error:
-        raise InputError(f"{'standard input' if path == '-' else path}: {error}") from error
-
-
 def _report(verified: Authentic, descriptor: Descriptor) -> str:
     evidence = verified.evidence
     facts = {
@@ -146,10 +138,10 @@ def _report(verified: Authentic, descriptor: Descriptor) -> str:
         "Evidence digest": verified.digest,
     }
     lines = [f"{heading + ':':<17}{escape(text)}" for heading, text in facts.items()]
-    return "\n".join([*lines, rendering_text(_masked(render(descriptor)))])
+    return "\n".join([*lines, rendering_text(masked(render(descriptor)))])
 
 
-def _masked(rendering: Rendering) -> Rendering:
+def masked(rendering: Rendering) -> Rendering:
     rows = [
         replace(row, value="(sensitive, masked)", value_label=None, description=None)
         if row.sensitive
