@@ -7,7 +7,7 @@ PYTEST_ARGS ?=
 BENCH_ARGS ?=
 FAULTS_ARGS ?=
 
-.PHONY: help setup demo try test lint format stubs lock bench faults clean softhsm test-tools
+.PHONY: help setup demo try test lint format stubs docs lock bench faults clean softhsm test-tools
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -37,6 +37,9 @@ format: .venv/dev.installed ## Format the code
 
 stubs: .venv/dev.installed ## Generate the gRPC stubs from the .proto files
 	scripts/stubs.sh
+
+docs: .venv/dev.installed ## Write the generated tables in docs/
+	$(BIN)/python scripts/doc_tables.py
 
 lock: .venv/dev.installed ## Write requirements/ from pyproject.toml
 	scripts/lock.sh

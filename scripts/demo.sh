@@ -29,8 +29,9 @@ decide() {
 expect() {
     status=0
     show verify "$2.jws" --request "$2.request" --descriptor "$3" --audience travel-agent \
-        --replay-db replay.db >outcome.txt || status=$?
+        --replay-db replay.db >outcome.txt 2>reason.txt || status=$?
     cat outcome.txt
+    sed 's/^Error: /  because /' reason.txt
     read -r outcome _ <outcome.txt || true
     [ "${outcome%:}" = "$1" ] || fail "the outcome should have been $1"
     case $1:$status in

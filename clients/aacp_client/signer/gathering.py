@@ -22,7 +22,7 @@ _SMALLEST_SPLIT = 16
 _SWEEP_INTERVAL = 0.02
 
 
-class _EncodedBatchStub:
+class EncodedBatchStub:
     """BatchSignEvidence for a request that is already encoded."""
 
     def __init__(self, channel: grpc.aio.Channel) -> None:
@@ -127,7 +127,7 @@ class Gatherer:
         deadline = max([item.deadline for item in items])
         try:
             response = await self._transport.attempt(
-                replica, _EncodedBatchStub, "BatchSignEvidence", request, deadline
+                replica, EncodedBatchStub, "BatchSignEvidence", request, deadline
             )
         except SignerError as error:
             await self._fail_batch(items, error)

@@ -5,6 +5,7 @@ from aacp_protocol.v1.keys_pb2 import Key, KeyState, ListKeysResponse, Revocatio
 from aacp_signer.cli.listing import duration, enum_word, moment, table
 
 _WIDTH = 30
+_DAY = 86_400
 _LEGEND = ". published, waiting   # signing   - retired, window still open   x compromised"
 
 
@@ -15,7 +16,8 @@ def timeline(listing: ListKeysResponse, now: float) -> str:
         return f"{heading} It has no keys."
     start = min(key.publish_time.seconds for key in listing.keys)
     end = max(now, start + 1, *(key.window_end_time.seconds for key in listing.keys))
-    axis = moment(start)[:10] + (moment(end)[:10] if end > now else "now").rjust(_WIDTH - 8)
+    part = slice(0, 10) if end - start > _DAY else slice(11, 20)
+    axis = moment(start)[part].ljust(10) + (moment(end)[part] if end > now else "now").rjust(_WIDTH - 8)
     rows = [(key.kid, key.algorithm, _state(key), _bar(key, start, end, now)) for key in listing.keys]
     titles, *bars = table([("KID", "ALG", "STATE", axis), *rows]).splitlines()
     blocks = ["\n".join([bar, *_dates(key)]) for bar, key in zip(bars, listing.keys, strict=True)]
