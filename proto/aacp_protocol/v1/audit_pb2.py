@@ -26,7 +26,7 @@ from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x61\x61\x63p_protocol/v1/audit.proto\x12\x10\x61\x61\x63p_protocol.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"+\n\x14GetCheckpointRequest\x12\x13\n\x0blast_signed\x18\x01 \x01(\x08\"+\n\x15GetCheckpointResponse\x12\x12\n\ncheckpoint\x18\x01 \x01(\t\",\n\x16ListCheckpointsRequest\x12\x12\n\nafter_size\x18\x01 \x01(\x04\".\n\x17ListCheckpointsResponse\x12\x13\n\x0b\x63heckpoints\x18\x01 \x03(\t\"\x80\x02\n\x0b\x45ntryFilter\x12\x0c\n\x04type\x18\x01 \x01(\t\x12\x0e\n\x06issuer\x18\x02 \x01(\t\x12\x0b\n\x03kid\x18\x03 \x01(\t\x12\x0e\n\x06\x63\x61ller\x18\x04 \x01(\t\x12\x10\n\x08\x61udience\x18\x05 \x01(\t\x12\x10\n\x08\x64\x65\x63ision\x18\x06 \x01(\t\x12\x12\n\nrequest_id\x18\x07 \x01(\t\x12\x0f\n\x07\x64igests\x18\x08 \x03(\t\x12\x0f\n\x07subject\x18\t \x01(\t\x12.\n\nstart_time\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\":\n\x08LogEntry\x12\r\n\x05index\x18\x01 \x01(\x04\x12\x0c\n\x04\x62ody\x18\x02 \x01(\x0c\x12\x11\n\tleaf_hash\x18\x03 \x01(\x0c\"\xa7\x01\n\x12ListEntriesRequest\x12\x13\n\x0bstart_index\x18\x01 \x01(\x04\x12\x11\n\tend_index\x18\x02 \x01(\x04\x12\x11\n\tpage_size\x18\x03 \x01(\r\x12-\n\x06\x66ilter\x18\x04 \x01(\x0b\x32\x1d.aacp_protocol.v1.EntryFilter\x12\'\n\x04wait\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\"x\n\x13ListEntriesResponse\x12+\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x1a.aacp_protocol.v1.LogEntry\x12\x12\n\nnext_index\x18\x02 \x01(\x04\x12\x10\n\x08log_size\x18\x03 \x01(\x04\x12\x0e\n\x06origin\x18\x04 \x01(\t\"T\n\x18GetInclusionProofRequest\x12\r\n\x05index\x18\x01 \x01(\x04\x12\x11\n\ttree_size\x18\x02 \x01(\x04\x12\x16\n\x0e\x66ind_witnessed\x18\x03 \x01(\x08\"J\n\x19GetInclusionProofResponse\x12\x0e\n\x06hashes\x18\x01 \x03(\x0c\x12\x1d\n\x15witnessed_checkpoints\x18\x02 \x03(\t\"A\n\x1aGetConsistencyProofRequest\x12\x10\n\x08old_size\x18\x01 \x01(\x04\x12\x11\n\ttree_size\x18\x02 \x01(\x04\"-\n\x1bGetConsistencyProofResponse\x12\x0e\n\x06hashes\x18\x01 \x03(\x0c\x32\x96\x04\n\x0c\x41uditService\x12`\n\rGetCheckpoint\x12&.aacp_protocol.v1.GetCheckpointRequest\x1a\'.aacp_protocol.v1.GetCheckpointResponse\x12\x66\n\x0fListCheckpoints\x12(.aacp_protocol.v1.ListCheckpointsRequest\x1a).aacp_protocol.v1.ListCheckpointsResponse\x12Z\n\x0bListEntries\x12$.aacp_protocol.v1.ListEntriesRequest\x1a%.aacp_protocol.v1.ListEntriesResponse\x12l\n\x11GetInclusionProof\x12*.aacp_protocol.v1.GetInclusionProofRequest\x1a+.aacp_protocol.v1.GetInclusionProofResponse\x12r\n\x13GetConsistencyProof\x12,.aacp_protocol.v1.GetConsistencyProofRequest\x1a-.aacp_protocol.v1.GetConsistencyProofResponseB=\n\x10\x61\x61\x63p.protocol.v1P\x01Z\'aacp-signer/gen/aacp_protocol/v1;aacpv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x61\x61\x63p_protocol/v1/audit.proto\x12\x10\x61\x61\x63p_protocol.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"+\n\x14GetCheckpointRequest\x12\x13\n\x0blast_signed\x18\x01 \x01(\x08\"A\n\x15GetCheckpointResponse\x12\x12\n\ncheckpoint\x18\x01 \x01(\t\x12\x14\n\x0c\x65ndorsements\x18\x02 \x03(\t\",\n\x16ListCheckpointsRequest\x12\x12\n\nafter_size\x18\x01 \x01(\x04\".\n\x17ListCheckpointsResponse\x12\x13\n\x0b\x63heckpoints\x18\x01 \x03(\t\"\x80\x02\n\x0b\x45ntryFilter\x12\x0c\n\x04type\x18\x01 \x01(\t\x12\x0e\n\x06issuer\x18\x02 \x01(\t\x12\x0b\n\x03kid\x18\x03 \x01(\t\x12\x0e\n\x06\x63\x61ller\x18\x04 \x01(\t\x12\x10\n\x08\x61udience\x18\x05 \x01(\t\x12\x10\n\x08\x64\x65\x63ision\x18\x06 \x01(\t\x12\x12\n\nrequest_id\x18\x07 \x01(\t\x12\x0f\n\x07\x64igests\x18\x08 \x03(\t\x12\x0f\n\x07subject\x18\t \x01(\t\x12.\n\nstart_time\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\":\n\x08LogEntry\x12\r\n\x05index\x18\x01 \x01(\x04\x12\x0c\n\x04\x62ody\x18\x02 \x01(\x0c\x12\x11\n\tleaf_hash\x18\x03 \x01(\x0c\"\xa7\x01\n\x12ListEntriesRequest\x12\x13\n\x0bstart_index\x18\x01 \x01(\x04\x12\x11\n\tend_index\x18\x02 \x01(\x04\x12\x11\n\tpage_size\x18\x03 \x01(\r\x12-\n\x06\x66ilter\x18\x04 \x01(\x0b\x32\x1d.aacp_protocol.v1.EntryFilter\x12\'\n\x04wait\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\"x\n\x13ListEntriesResponse\x12+\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x1a.aacp_protocol.v1.LogEntry\x12\x12\n\nnext_index\x18\x02 \x01(\x04\x12\x10\n\x08log_size\x18\x03 \x01(\x04\x12\x0e\n\x06origin\x18\x04 \x01(\t\"T\n\x18GetInclusionProofRequest\x12\r\n\x05index\x18\x01 \x01(\x04\x12\x11\n\ttree_size\x18\x02 \x01(\x04\x12\x16\n\x0e\x66ind_witnessed\x18\x03 \x01(\x08\"J\n\x19GetInclusionProofResponse\x12\x0e\n\x06hashes\x18\x01 \x03(\x0c\x12\x1d\n\x15witnessed_checkpoints\x18\x02 \x03(\t\"A\n\x1aGetConsistencyProofRequest\x12\x10\n\x08old_size\x18\x01 \x01(\x04\x12\x11\n\ttree_size\x18\x02 \x01(\x04\"-\n\x1bGetConsistencyProofResponse\x12\x0e\n\x06hashes\x18\x01 \x03(\x0c\x32\x96\x04\n\x0c\x41uditService\x12`\n\rGetCheckpoint\x12&.aacp_protocol.v1.GetCheckpointRequest\x1a\'.aacp_protocol.v1.GetCheckpointResponse\x12\x66\n\x0fListCheckpoints\x12(.aacp_protocol.v1.ListCheckpointsRequest\x1a).aacp_protocol.v1.ListCheckpointsResponse\x12Z\n\x0bListEntries\x12$.aacp_protocol.v1.ListEntriesRequest\x1a%.aacp_protocol.v1.ListEntriesResponse\x12l\n\x11GetInclusionProof\x12*.aacp_protocol.v1.GetInclusionProofRequest\x1a+.aacp_protocol.v1.GetInclusionProofResponse\x12r\n\x13GetConsistencyProof\x12,.aacp_protocol.v1.GetConsistencyProofRequest\x1a-.aacp_protocol.v1.GetConsistencyProofResponseB=\n\x10\x61\x61\x63p.protocol.v1P\x01Z\'aacp-signer/gen/aacp_protocol/v1;aacpv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,27 +37,27 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GETCHECKPOINTREQUEST']._serialized_start=115
   _globals['_GETCHECKPOINTREQUEST']._serialized_end=158
   _globals['_GETCHECKPOINTRESPONSE']._serialized_start=160
-  _globals['_GETCHECKPOINTRESPONSE']._serialized_end=203
-  _globals['_LISTCHECKPOINTSREQUEST']._serialized_start=205
-  _globals['_LISTCHECKPOINTSREQUEST']._serialized_end=249
-  _globals['_LISTCHECKPOINTSRESPONSE']._serialized_start=251
-  _globals['_LISTCHECKPOINTSRESPONSE']._serialized_end=297
-  _globals['_ENTRYFILTER']._serialized_start=300
-  _globals['_ENTRYFILTER']._serialized_end=556
-  _globals['_LOGENTRY']._serialized_start=558
-  _globals['_LOGENTRY']._serialized_end=616
-  _globals['_LISTENTRIESREQUEST']._serialized_start=619
-  _globals['_LISTENTRIESREQUEST']._serialized_end=786
-  _globals['_LISTENTRIESRESPONSE']._serialized_start=788
-  _globals['_LISTENTRIESRESPONSE']._serialized_end=908
-  _globals['_GETINCLUSIONPROOFREQUEST']._serialized_start=910
-  _globals['_GETINCLUSIONPROOFREQUEST']._serialized_end=994
-  _globals['_GETINCLUSIONPROOFRESPONSE']._serialized_start=996
-  _globals['_GETINCLUSIONPROOFRESPONSE']._serialized_end=1070
-  _globals['_GETCONSISTENCYPROOFREQUEST']._serialized_start=1072
-  _globals['_GETCONSISTENCYPROOFREQUEST']._serialized_end=1137
-  _globals['_GETCONSISTENCYPROOFRESPONSE']._serialized_start=1139
-  _globals['_GETCONSISTENCYPROOFRESPONSE']._serialized_end=1184
-  _globals['_AUDITSERVICE']._serialized_start=1187
-  _globals['_AUDITSERVICE']._serialized_end=1721
+  _globals['_GETCHECKPOINTRESPONSE']._serialized_end=225
+  _globals['_LISTCHECKPOINTSREQUEST']._serialized_start=227
+  _globals['_LISTCHECKPOINTSREQUEST']._serialized_end=271
+  _globals['_LISTCHECKPOINTSRESPONSE']._serialized_start=273
+  _globals['_LISTCHECKPOINTSRESPONSE']._serialized_end=319
+  _globals['_ENTRYFILTER']._serialized_start=322
+  _globals['_ENTRYFILTER']._serialized_end=578
+  _globals['_LOGENTRY']._serialized_start=580
+  _globals['_LOGENTRY']._serialized_end=638
+  _globals['_LISTENTRIESREQUEST']._serialized_start=641
+  _globals['_LISTENTRIESREQUEST']._serialized_end=808
+  _globals['_LISTENTRIESRESPONSE']._serialized_start=810
+  _globals['_LISTENTRIESRESPONSE']._serialized_end=930
+  _globals['_GETINCLUSIONPROOFREQUEST']._serialized_start=932
+  _globals['_GETINCLUSIONPROOFREQUEST']._serialized_end=1016
+  _globals['_GETINCLUSIONPROOFRESPONSE']._serialized_start=1018
+  _globals['_GETINCLUSIONPROOFRESPONSE']._serialized_end=1092
+  _globals['_GETCONSISTENCYPROOFREQUEST']._serialized_start=1094
+  _globals['_GETCONSISTENCYPROOFREQUEST']._serialized_end=1159
+  _globals['_GETCONSISTENCYPROOFRESPONSE']._serialized_start=1161
+  _globals['_GETCONSISTENCYPROOFRESPONSE']._serialized_end=1206
+  _globals['_AUDITSERVICE']._serialized_start=1209
+  _globals['_AUDITSERVICE']._serialized_end=1743
 # @@protoc_insertion_point(module_scope)

@@ -49,16 +49,22 @@ class GetCheckpointResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     CHECKPOINT_FIELD_NUMBER: _builtins.int
+    ENDORSEMENTS_FIELD_NUMBER: _builtins.int
     checkpoint: _builtins.str
     """A signed note in the form of c2sp.org/tlog-checkpoint."""
+    @_builtins.property
+    def endorsements(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The roll-overs that lead from earlier trust keys to today's, oldest first."""
+
     def __init__(
         self,
         *,
         checkpoint: _builtins.str = ...,
+        endorsements: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "endorsements", b"endorsements"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
