@@ -67,7 +67,7 @@ class Replica:
     @property
     def conditions(self) -> list[Condition]:
         own = [self.store_condition, self.keys_condition, self.config_condition]
-        return [*own, *(pool.condition for pool in self.pools.values())]
+        return [*own, *self.audit.conditions, *(pool.condition for pool in self.pools.values())]
 
     @property
     def restored(self) -> bool:

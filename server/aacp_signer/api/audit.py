@@ -58,6 +58,7 @@ class AuditService:
         view = await self._view(caller)
         wanted = parse_filter(request.filter, view.state) if request.HasField("filter") else None
         if request.filter.issuer:
+            view.state.issuer(request.filter.issuer)
             self._replica.policy.require(caller, request.filter.issuer, "auditor")
         start, deadline = request.start_index, time.monotonic() + min(request.wait.seconds, _LONGEST_WAIT)
         while view.size == start and time.monotonic() < deadline and not self._log.stopped:

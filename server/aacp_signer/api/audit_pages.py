@@ -1,7 +1,9 @@
 """ListEntries' filter and pages, to and from their messages. The helper process loads this, and no gRPC."""
 
 import re
+from typing import get_args
 
+from aacp_protocol.entries import Entry
 from aacp_protocol.errors import InputError
 from aacp_protocol.limits import MAX_STRING_BYTES
 from aacp_protocol.reasons import Reason, RefusalError
@@ -14,6 +16,7 @@ from aacp_signer.store.records import State
 from aacp_signer.store.store import Store
 from aacp_signer.suspensions import parse_caller
 
+_TYPES = [kind.__struct_config__.tag for kind in get_args(Entry)]
 _MAX_DIGESTS = 1000
 _DIGEST = re.compile(r"[A-Za-z0-9_-]{43}")
 
@@ -48,8 +51,11 @@ def _check(message: pb.EntryFilter) -> None:
         if not all(map(_DIGEST.fullmatch, digests)):
             form = "It must be 43 characters of base64url."
             raise RefusalError(Reason.MALFORMED_INPUT, form, f"filter.{field_name}")
-    if message.decision not in ("", "confirmed", "denied"):
-        raise RefusalError(Reason.MALFORMED_INPUT, "It must be confirmed or denied.", "filter.decision")
+    for name, allowed in (("decision", ("confirmed", "denied")), ("type", _TYPES)):
+        if getattr(message, name) not in ("", *allowed):
+            raise RefusalError(
+                Reason.MALFORMED_INPUT, f"It must be one of {', '.join(allowed)}.", f"filter.{name}"
+            )
 
 
 def _request_id(text: str) -> str:

@@ -11,7 +11,8 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 from starlette.applications import Starlette
 
-from aacp_protocol.v1 import callers_pb2, keys_pb2, signer_pb2
+from aacp_protocol.v1 import audit_pb2, callers_pb2, keys_pb2, signer_pb2
+from aacp_signer.api.audit import AuditService
 from aacp_signer.api.callers import CallerService
 from aacp_signer.api.gateway import service_handler
 from aacp_signer.api.keys import KeyService
@@ -44,6 +45,7 @@ class GrpcListener:
             _SIGNER: SignerService(replica),
             keys_pb2.DESCRIPTOR.services_by_name["KeyService"]: KeyService(replica),
             callers_pb2.DESCRIPTOR.services_by_name["CallerService"]: CallerService(replica),
+            audit_pb2.DESCRIPTOR.services_by_name["AuditService"]: AuditService(replica),
         }
         self._server.add_generic_rpc_handlers(
             [

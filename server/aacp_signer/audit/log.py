@@ -3,12 +3,9 @@
 import asyncio
 import socket
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any
-
-import structlog
 
 from aacp_protocol.checkpoint import checkpoint_text
 from aacp_protocol.encoding import format_time
@@ -23,8 +20,7 @@ from aacp_signer.audit.cosigning import RemoteWitness, WitnessError
 from aacp_signer.audit.helper import Helper
 from aacp_signer.audit.tree import DamagedLogError
 from aacp_signer.config import Config
-from aacp_signer.errors import SetupError
-from aacp_signer.logs import Condition, fault
+from aacp_signer.logs import Condition
 from aacp_signer.store import audit as queries
 from aacp_signer.store.audit import StoredCheckpoint
 from aacp_signer.store.records import TrustKeyRecord
@@ -34,8 +30,6 @@ SignWithTrustKey = Callable[[TrustKeyRecord, bytes], Awaitable[bytes]]
 
 _COSIGNING_WAIT = 2
 _PURGE_INTERVAL = 60
-
-_log = structlog.get_logger(__name__)
 
 
 class AuditLog:
@@ -53,20 +47,20 @@ class AuditLog:
         self._last_heartbeat = float("-inf")
         self._checkpoint_owed = False
         self._started = (store.clock(), time.monotonic())
+        audit, tick = config.audit, config.service.tick
+        shortest = min(tick, audit.checkpoint_interval, audit.heartbeat_interval)
+        self._jobs: dict[Condition, tuple[Callable[[], Awaitable[None]], float]] = {
+            Condition("checkpoints"): (self._tick, shortest),
+            Condition("log index"): (self._build, tick),
+        }
+        if (keep := audit.evidence_retention) is not None:
+            self._jobs[Condition("retention")] = (partial(self._purge, keep), min(keep / 4, _PURGE_INTERVAL))
+        self.conditions = [*self._jobs, *(witness.condition for witness in self.witnesses)]
 
     async def run(self) -> None:
         """Runs until it is cancelled. Each job is tried again after any fault."""
-        audit, tick = self._config.audit, self._config.service.tick
-        jobs = [
-            _repeat(
-                "checkpoints", self._tick, min(tick, audit.checkpoint_interval, audit.heartbeat_interval)
-            ),
-            _repeat("log index", self._build, tick),
-        ]
-        if (keep := audit.evidence_retention) is not None:
-            jobs.append(_repeat("retention", partial(self._purge, keep), min(keep / 4, _PURGE_INTERVAL)))
         try:
-            await asyncio.gather(*jobs)
+            await asyncio.gather(*(part.repeat(*job, DamagedLogError) for part, job in self._jobs.items()))
         finally:
             self.stopped = True
             for task in self._cosigning.values():
@@ -143,7 +137,7 @@ class AuditLog:
 
     def _start_cosigning(self, witness: RemoteWitness) -> None:
         if not self.stopped and (witness not in self._cosigning or self._cosigning[witness].done()):
-            attempt = _attempt(witness.condition, partial(self._cosign_newest, witness))
+            attempt = witness.condition.attempt(partial(self._cosign_newest, witness), WitnessError)
             self._cosigning[witness] = asyncio.create_task(attempt)
 
     async def _cosign_newest(self, witness: RemoteWitness) -> None:
@@ -168,23 +162,3 @@ class AuditLog:
         while before_index := await self.helper.run(retention.next_expired, now, keep, large=steps > 1):
             await asyncio.to_thread(retention.purge, self._store, before_index)
             steps += 1
-
-
-async def _attempt(condition: Condition, job: Callable[[], Coroutine[Any, Any, None]]) -> None:
-    try:
-        await job()
-    except (RefusalError, SetupError, DamagedLogError, WitnessError) as error:
-        condition.fail(str(error))
-    except Exception as error:
-        if condition.problem != type(error).__name__:
-            _log.error("fault", part=condition.name, **fault(error))
-        condition.fail(type(error).__name__)
-    else:
-        condition.heal()
-
-
-async def _repeat(name: str, job: Callable[[], Coroutine[Any, Any, None]], interval: float) -> None:
-    condition = Condition(name)
-    while True:
-        await _attempt(condition, job)
-        await asyncio.sleep(interval)

@@ -43,7 +43,7 @@ from aacp_signer.cli.audit_options import (
     trust_key_option,
 )
 from aacp_signer.cli.common import parse_cli_time, profile_option, read_input, require_profile
-from aacp_signer.cli.verify import _masked as masked
+from aacp_signer.cli.verify import masked
 
 _FETCH_SECONDS = 3
 _MAX_DIGEST_FILE_BYTES = 256 << 20

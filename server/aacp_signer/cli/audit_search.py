@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
@@ -16,7 +16,6 @@ import msgspec
 from aacp_client.audit.durable import exclusive
 from aacp_client.audit.files import entry_line
 from aacp_client.errors import SignerError
-from aacp_protocol.entries import Entry
 from aacp_protocol.text import escape, escape_json
 from aacp_signer.cli.audit_options import FILE, audit_errors, remote_log
 from aacp_signer.cli.common import json_option, parse_cli_time, profile_option
@@ -25,7 +24,6 @@ if TYPE_CHECKING:
     from aacp_client.audit.tail import Tail
     from aacp_protocol.v1.audit_pb2 import LogEntry
 
-_TYPES = [kind.__struct_config__.tag for kind in get_args(Entry)]
 _SUMMARY = (
     *("event", "decision", "reason", "count", "issuer", "request-id", "audience", "caller", "kid"),
     *("evidence-digest", "actor", "replica", "before-index", "origin"),
@@ -53,7 +51,7 @@ def _quoted(value: object) -> str:
 @click.command()
 @click.option("--since", "start_time", metavar="TIME", help="At or after this time.")
 @click.option("--until", "end_time", metavar="TIME", help="Before this time.")
-@click.option("--type", type=click.Choice(_TYPES))
+@click.option("--type", help="Such as signature, unobtainable, key, caller, policy or refusal.")
 @click.option("--issuer", metavar="NAME")
 @click.option("--key", "--kid", "kid", metavar="KID", help="Signed by this key, or an event in its life.")
 @click.option("--caller", help="An identity, a certificate's fingerprint, or the actor of an event.")
