@@ -10,6 +10,7 @@ from aacp_signer.api.tls import Tls
 from aacp_signer.config import Config
 from aacp_signer.errors import SetupError
 from aacp_signer.hsm.device import Pkcs11Token
+from aacp_signer.keys.ceremony import Ceremony
 from aacp_signer.keys.making import abandon_intents
 from aacp_signer.keys.manager import KeyManager
 from aacp_signer.policy_log import record_policy
@@ -35,6 +36,15 @@ def open_tokens(config: Config) -> Iterator[tuple[Pkcs11Token, Pkcs11Token]]:
         if config.trust.token is not None:
             trust_token = stack.enter_context(closing(Pkcs11Token(config.trust.token, config.state_dir)))
         yield token, trust_token
+
+
+@contextmanager
+def open_ceremony(config: Config) -> Iterator[Ceremony]:
+    with closing(Store.open(config)) as store, open_tokens(config) as (token, trust_token):
+        store.upgrade()
+        ceremony = Ceremony(KeyManager(config, store, token, trust_token), token, command_actor())
+        ceremony.begin()
+        yield ceremony
 
 
 def initialize(config: Config) -> State:

@@ -103,6 +103,9 @@ class KeyService:
         self, request: pb.RollTrustKeyRequest, caller: Caller
     ) -> pb.RollTrustKeyResponse:
         self._replica.policy.require(caller, ANY, "operator")
+        if schedule.is_manual(await self._replica.state(), None):
+            message = "An issuer's rotation policy is manual; use `aacp-signer ceremony roll-trust`."
+            raise RefusalError(Reason.WRONG_KEY_STATE, message)
         await asyncio.to_thread(
             self._replica.keys.roll_trust_key,
             request.current_kid,

@@ -9,8 +9,9 @@ from pathlib import Path
 import click
 
 from aacp_protocol.canonical import encode_sorted
+from aacp_signer.cli.credentials import with_credentials
 from aacp_signer.cli.operating import config_option, operator_errors
-from aacp_signer.config import load_config
+from aacp_signer.config import Config, load_config
 from aacp_signer.errors import SetupError
 from aacp_signer.files import file_lock
 
@@ -61,13 +62,12 @@ def dev(directory: Path, port: int | None, http_port: int | None, ops_port: int 
 
 
 @click.command()
-@config_option
-@operator_errors
-def init(config_path: Path) -> None:
+@with_credentials
+def init(config: Config) -> None:
     """Create or upgrade the store, make the keys that are lacking, and print the trust key to pin."""
     from aacp_signer.offline import initialize
 
-    state = initialize(load_config(config_path))
+    state = initialize(config)
     for name, issuer in state.issuers.items():
         if name in state.active:
             click.echo(f"Issuer {name} signs with {state.active[name].kid}.", err=True)

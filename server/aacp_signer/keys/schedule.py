@@ -3,6 +3,14 @@
 from aacp_signer.store.records import KeyRecord, State
 
 
+def is_manual(state: State, issuer: str | None) -> bool:
+    """Whether only a ceremony may make and destroy the issuer's keys, or without an issuer the trust key."""
+    if issuer is None:
+        # The trust key vouches for every issuer, so it is held to the strictest policy among them.
+        return any(record.in_use and is_manual(state, name) for name, record in state.issuers.items())
+    return state.issuer(issuer).policy.rotation.policy == "manual"
+
+
 def ready_at(state: State, key: KeyRecord | None) -> float | None:
     """When a prepared key's lead time ends. None until a signed history lists it."""
     if key is None or key.published_at is None:
@@ -26,13 +34,20 @@ def standby(state: State, issuer: str) -> KeyRecord | None:
     return next((key for key in state.keys_of(issuer, "prepared") if key.published_at is not None), None)
 
 
+def booked_by(state: State, issuer: str) -> str | None:
+    """Who asked for the next rotation. The booking outlasts a successor that is revoked or replaced."""
+    active = state.active.get(issuer)
+    later = (key for key in state.keys_of(issuer) if active and key.position > active.position)
+    return next((key.booked_by for key in later if key.booked_by), None)
+
+
 def next_rotation(state: State, issuer: str) -> float | None:
     rotation = state.issuer(issuer).policy.rotation
     active, following = state.active.get(issuer), successor(state, issuer)
     ready = ready_at(state, following)
     if rotation.policy == "manual" or active is None or following is None or ready is None:
         return None
-    return ready if following.booked_by else max(ready, (active.activated_at or 0) + rotation.period)
+    return ready if booked_by(state, issuer) else max(ready, (active.activated_at or 0) + rotation.period)
 
 
 def surplus(state: State, issuer: str, now: float) -> list[KeyRecord]:
@@ -53,11 +68,13 @@ def postdated(state: State, issuer: str, now: float, skew: float) -> list[KeyRec
     ]
 
 
-def to_destroy(state: State, issuer: str, now: float) -> list[KeyRecord]:
-    grace = state.issuer(issuer).policy.rotation.destroy_after
+def grace_is_over(state: State, key: KeyRecord, now: float) -> bool:
+    grace = state.issuers[key.issuer].policy.rotation.destroy_after
     # abs(): a retirement dated in the future must not keep a private key until then.
-    return [
-        key
-        for key in state.keys_of(issuer, "retired")
-        if not key.adopted and (key.jwk.compromised or abs(now - (key.retired_at or 0)) >= grace)
-    ]
+    return key.jwk.compromised or abs(now - (key.retired_at or 0)) >= grace
+
+
+def to_destroy(state: State, issuer: str, now: float) -> list[KeyRecord]:
+    """An adopted key was not made by us, so only a ceremony destroys it."""
+    retired = state.keys_of(issuer, "retired")
+    return [key for key in retired if not key.adopted and grace_is_over(state, key, now)]

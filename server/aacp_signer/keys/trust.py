@@ -7,9 +7,10 @@ from msgspec.structs import replace
 from aacp_protocol.encoding import format_time
 from aacp_protocol.entries import TrustKeyEntry
 from aacp_protocol.history import endorse, sign_history
+from aacp_protocol.reasons import Reason, RefusalError
 from aacp_signer.config import Config
-from aacp_signer.hsm.token import Token, TokenKey
-from aacp_signer.keys.making import make_key, sweep
+from aacp_signer.hsm.token import PROBE, KeyMissingError, Token, TokenKey
+from aacp_signer.keys.making import KeyMaker
 from aacp_signer.settings import HOUR
 from aacp_signer.store.records import History, State, TrustKeyRecord
 from aacp_signer.store.store import Store
@@ -31,12 +32,22 @@ def record_trust_key(transaction: Transaction, key: TrustKeyRecord, now: float, 
 class Trust:
     def __init__(self, config: Config, store: Store, token: Token) -> None:
         self._config, self._store, self._token = config, store, token
+        self.maker = KeyMaker(store, token)
 
     def signer(self, key: TrustKeyRecord) -> Callable[[bytes], bytes]:
         return lambda message: self._token.sign(key.label, key.jwk, [message])[0]
 
-    def replace_key(self, current: TrustKeyRecord | None, *, endorsed: bool, actor: str) -> None:
+    def replace_key(
+        self,
+        current: TrustKeyRecord | None,
+        *,
+        endorsed: bool,
+        actor: str,
+        in_same_commit: Callable[[Transaction, TokenKey], None] = lambda transaction, made: None,
+    ) -> None:
         """Put a new trust key after `current`, unless someone else has by now."""
+        if current is not None and endorsed:
+            self._require_usable(current)
         now = self._store.clock()
         endorsements: dict[str, str] = {}
 
@@ -50,9 +61,20 @@ class Trust:
             endorsement = endorsements.get(made.label)
             key = TrustKeyRecord(made.jwk.kid, 0, made.label, made.serial, made.jwk, endorsement, now)
             record_trust_key(transaction, key, now, actor)
+            in_same_commit(transaction, made)
             return True
 
-        make_key(self._store, self._token, None, self._config.trust.algorithm, register, countersign)
+        self.maker.make(None, self._config.trust.algorithm, register, countersign)
+
+    def _require_usable(self, key: TrustKeyRecord) -> None:
+        try:
+            self.signer(key)(PROBE)
+        except KeyMissingError as error:
+            message = (
+                f"The trust key cannot endorse a successor: {error}. If it is lost for good, roll it with "
+                "--compromised and have verifiers pin the new key."
+            )
+            raise RefusalError(Reason.WRONG_KEY_STATE, message) from error
 
     def publish(self, issuer: str) -> None:
         """Sign the issuer's history if it has changed or is getting old."""
@@ -88,12 +110,15 @@ class Trust:
 
     def clean(self, actor: str) -> None:
         """Destroy replaced trust keys: a verifier that pinned one would follow whatever it endorsed."""
-        sweep(self._store, self._token, None)
+        self.maker.sweep(None)
         for key in self._store.state().trust_keys[:-1]:
-            if key.destroyed_at is None and self._token.destroy(key.label, key.serial):
-                self._mark_destroyed(key, actor)
+            if key.destroyed_at is None:
+                self.destroy(key, actor)
 
-    def _mark_destroyed(self, key: TrustKeyRecord, actor: str) -> None:
+    def destroy(self, key: TrustKeyRecord, actor: str) -> bool:
+        """Destroy a replaced trust key. False if it is on a token other than ours."""
+        if not self.maker.destroy(key.label, key.serial):
+            return False
         now = self._store.clock()
         with self._store.write() as transaction:
             if key in transaction.state().trust_keys:
@@ -102,3 +127,4 @@ class Trust:
                     TrustKeyEntry(time=time, event="destroyed", key=key.jwk, endorsement=None, actor=actor)
                 )
                 transaction.save(replace(key, destroyed_at=now))
+        return True
