@@ -23,6 +23,11 @@ class TreeHead(msgspec.Struct, frozen=True):
     root: bytes
 
 
+def anchored_tree(anchor: Anchor) -> TreeHead | None:
+    held: TreeHead | None = anchor.read(_FILE, TreeHead)
+    return held
+
+
 def anchor_tree(store: Store, anchor: Anchor) -> tuple[TreeHead, TrustKeyRecord]:
     """Records today's tree in the anchor, and returns it with the trust key that was current at its end.
 
@@ -31,10 +36,10 @@ def anchor_tree(store: Store, anchor: Anchor) -> tuple[TreeHead, TrustKeyRecord]
     """
     anchor.record(store)
     with anchor.locked():
-        held: TreeHead | None = anchor.read(_FILE, TreeHead)
+        held = anchored_tree(anchor)
         try:
             with store.read() as transaction:
-                head, key = _extending_head(transaction, held)
+                head, key = extending_head(transaction, held)
         except (ProofError, DamagedLogError, InputError) as error:
             store.halt()
             message = (
@@ -47,7 +52,7 @@ def anchor_tree(store: Store, anchor: Anchor) -> tuple[TreeHead, TrustKeyRecord]
     return head, key
 
 
-def _extending_head(transaction: Transaction, held: TreeHead | None) -> tuple[TreeHead, TrustKeyRecord]:
+def extending_head(transaction: Transaction, held: TreeHead | None) -> tuple[TreeHead, TrustKeyRecord]:
     state, tree = transaction.state(), StoredTree(transaction)
     size, origin = transaction.head.size, state.deployment.origin
     root = tree_root(tree, size)
