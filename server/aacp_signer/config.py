@@ -225,6 +225,7 @@ class Config(Section, frozen=True):
 def load_config(path: Path) -> Config:
     try:
         document = tomllib.loads(path.read_bytes().decode("utf-8-sig"))
+        _name_faulty_issuer(document.get("issuers"))
         return convert(document, Config, base=path.absolute().parent)
     except OSError as error:
         raise SetupError(f"cannot read {path}: {error.strerror}") from error
@@ -232,6 +233,16 @@ def load_config(path: Path) -> Config:
         raise SetupError(f"{path} is not UTF-8 (byte {error.start}); save it as UTF-8") from error
     except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
         raise SetupError(f"{path}: {str(error).replace('`$.', '`')}") from error
+
+
+def _name_faulty_issuer(issuers: object) -> None:
+    """msgspec does not say which key of a table is at fault, so try the issuers one by one."""
+    for name, issuer in issuers.items() if isinstance(issuers, dict) else ():
+        try:
+            convert(issuer, Issuer)
+        except msgspec.ValidationError as error:
+            cause, _, place = str(error).partition(" - at `$")
+            raise msgspec.ValidationError(f"{cause} - at `issuers.{name}{place or '`'}") from None
 
 
 def convert(document: Any, kind: type[T], *, base: Path = Path()) -> T:

@@ -4,6 +4,7 @@ import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -98,7 +99,9 @@ class Store:
             usable = even_if_halted or not head.halted
             if usable:
                 self._require_clock(database_time, asked_at)
-                yield Transaction(self.database, connection, head, self._locked_state)
+                yield Transaction(
+                    self.database, connection, head, partial(self._locked_state, before.version)
+                )
             if head != before:
                 connection.execute(_WRITE_HEAD, msgspec.structs.asdict(head))
         if not usable:
@@ -120,15 +123,22 @@ class Store:
         with self.write() as transaction:
             transaction.connection.execute(_WRITE_HEAD, {"size": transaction.head.size})
 
-    def halt(self) -> None:
-        """Stop every replica from signing or publishing until an operator recovers the store."""
-        with self.database.transaction(write=True) as connection:
-            connection.execute(_WRITE_HEAD, {"halted": True})
+    def halt(self, epoch: int | None = None) -> None:
+        """Stop every replica from signing or publishing until an operator recovers the store.
 
-    def _locked_state(self, transaction: Transaction) -> State:
+        With the `epoch` that was found wanting, a store that has been recovered since is left alone.
+        """
+        update = _WRITE_HEAD if epoch is None else _WRITE_HEAD.where(_head.epoch == epoch)
+        with self.database.transaction(write=True) as connection:
+            connection.execute(update, {"halted": True})
+
+    def _locked_state(self, committed_version: int, transaction: Transaction) -> State:
         state = self.last_state
         if state is None or state.version != transaction.head.version:
-            state = self.last_state = transaction.load_state()
+            state = transaction.load_state()
+            # Other threads must not see changes that may yet be rolled back.
+            if state.version == committed_version:
+                self.last_state = state
         return state
 
     def _unlocked_state(self, transaction: Transaction) -> State:
