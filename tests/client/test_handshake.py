@@ -1,4 +1,4 @@
-"""When there is no connection the client says why. Its deadline here is an hour, so it must not wait for that."""
+"""With no connection, the client says why. Its deadline here is an hour, so it must not wait for that."""
 
 from datetime import UTC, datetime, timedelta
 

@@ -1,0 +1,44 @@
+"""The token's own rate: one session signing prepared digests through python-pkcs11, and nothing else."""
+
+import functools
+import multiprocessing
+import os
+import secrets
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pkcs11 import Mechanism, ObjectClass
+
+from aacp_signer.config import TokenConfig
+from aacp_signer.hsm import objects
+from aacp_signer.hsm.module import create_soft_token, find_token
+from bench.measure import Load, Sample, one_by_one
+
+
+@contextmanager
+def raw_session(directory: Path, module: Path) -> Iterator[Load]:
+    # In a process of its own: SoftHSM leaves errors in OpenSSL's queue, which break this one's TLS.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        yield lambda count: process.submit(_sign, directory, module, count).result()
+
+
+def _sign(directory: Path, module: Path, count: int) -> Sample:
+    sign, digests = _key(directory, module).sign, (os.urandom(32) for _ in range(count))
+    return Sample(one_by_one(lambda digest: sign(digest, mechanism=Mechanism.ECDSA), digests).seconds)
+
+
+@functools.cache
+def _key(directory: Path, module: Path) -> Any:
+    """A key like the service's, in a new token."""
+    directory.mkdir()
+    settings = directory.with_suffix(".conf")
+    settings.write_text(f"directories.tokendir = {directory}\nlog.level = ERROR\n")
+    config = TokenConfig(module, label="raw", pin_env="UNUSED", env={"SOFTHSM2_CONF": str(settings)})
+    pin = secrets.token_hex(8)
+    create_soft_token(config, pin, secrets.token_hex(8))
+    session = find_token(config).open(rw=True, user_pin=pin)
+    objects.generate_pair(session, config, "raw", "ES256")
+    return objects.find_one(session, ObjectClass.PRIVATE_KEY, "raw")

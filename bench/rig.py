@@ -1,0 +1,91 @@
+"""The servers that a case runs against. They are the tests' real deployments, with default settings."""
+
+import asyncio
+import functools
+import tempfile
+from collections.abc import Coroutine
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, TypeVar
+
+import psutil
+import uvloop
+
+from aacp_client.signer import AsyncSignerClient
+from aacp_signer.config import Config, load_config
+from bench import loads
+from bench.measure import Meter, Plan
+from bench.vault import Vault, running_vault
+from tests.harness import Deployment
+
+_T = TypeVar("_T")
+
+
+class Rig(ExitStack):
+    """Starts each server when it is first needed, and stops them all at the end."""
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__()
+        self.plan = plan
+        self.scratch = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="bench-")))
+        self._runner = self.enter_context(asyncio.Runner(loop_factory=uvloop.new_event_loop))
+
+    def run(self, coroutine: Coroutine[Any, Any, _T]) -> _T:
+        return self._runner.run(coroutine)
+
+    def deploy(self, name: str, settings: dict[str, Any] | None = None) -> "Service":
+        deployment = Deployment(self.scratch / name, settings)
+        self.callback(deployment.stop)
+        deployment.start()
+        client = AsyncSignerClient(deployment.profile, timeout=60)
+        self.callback(lambda: self.run(client.close()))
+        return Service(self, name, deployment, client)
+
+    @functools.cached_property
+    def service(self) -> "Service":
+        return self.deploy("SQLite")
+
+    @functools.cached_property
+    def vault(self) -> Vault:
+        tls, ca = self.service.config.grpc, self.service.client.profile.ca
+        assert ca is not None
+        return self.enter_context(running_vault(self.scratch / "vault", ca, tls.certificate, tls.key))
+
+
+class Service:
+    """A running signer, and a meter for each way of calling it."""
+
+    def __init__(self, rig: Rig, name: str, deployment: Deployment, client: AsyncSignerClient) -> None:
+        self._rig = rig
+        self.name = name
+        self.deployment = deployment
+        self.client = client
+        self.config: Config = load_config(deployment.config)
+
+    def sign_calls(self, in_flight: int = loads.IN_FLIGHT) -> Meter:
+        return Meter(
+            f"sign() on {self.name}",
+            lambda count: self._rig.run(loads.sign_calls(self.client, count, in_flight)),
+            in_flight,
+            by_latency=in_flight == 1,
+        )
+
+    def batches(self) -> Meter:
+        size = self._rig.plan.batch_size
+        return Meter(
+            f"batches of {size}", lambda count: self._rig.run(loads.batches(self.client, count, size)), size
+        )
+
+    def unary_calls(self, in_flight: int = loads.IN_FLIGHT) -> Meter:
+        return Meter(
+            "SignEvidence",
+            lambda count: loads.unary_calls(self.client.profile, self._rig.scratch, count, in_flight),
+            in_flight,
+            by_latency=in_flight == 1,
+        )
+
+    def megabytes(self) -> list[float]:
+        """The resident memory of each of its processes."""
+        assert self.deployment.process is not None
+        front = psutil.Process(self.deployment.process.pid)
+        return [process.memory_info().rss / 1e6 for process in [front, *front.children(recursive=True)]]
