@@ -26,6 +26,8 @@ Method = Callable[[Any, Caller], Awaitable[Any]]
 _CALLS_UNDER_WAY = 256
 # gRPC replaces a status whose details pass its metadata limit.
 _LONGEST_TEXT = 600
+# It also reads a halted store, which is when auditors need it most, and checks suspensions there itself.
+_AUDIT = "AuditService"
 
 log = structlog.get_logger(__name__)
 
@@ -43,12 +45,15 @@ def service_handler(
         function = getattr(implementation, re.sub(r"(?<!^)(?=[A-Z])", "_", method.name).lower())
         if method.name not in raw:
             function = _with_messages(replica, method, function)
-        handlers[method.name] = grpc.unary_unary_rpc_method_handler(_guarded(replica, method.name, function))
+        handlers[method.name] = grpc.unary_unary_rpc_method_handler(_guarded(replica, method, function))
     return grpc.method_handlers_generic_handler(service.full_name, handlers)
 
 
 def _with_messages(replica: Replica, method: MethodDescriptor, function: Method) -> Method:
     request_class = message_factory.GetMessageClass(method.input_type)
+    service = method.containing_service.name
+    # `dev` has one identity for every role, which could otherwise never undo its own suspension.
+    checks_suspension = service != _AUDIT and not (replica.config.dev and service == "CallerService")
     under_way = 0
 
     async def call(payload: bytes, caller: Caller) -> bytes:
@@ -58,8 +63,7 @@ def _with_messages(replica: Replica, method: MethodDescriptor, function: Method)
         under_way += 1
         try:
             request = request_class.FromString(payload)
-            # `dev` has one identity for every role, which could otherwise never undo its own suspension.
-            if not (replica.config.dev and method.containing_service.name == "CallerService"):
+            if checks_suspension:
                 await replica.require_not_suspended(caller)
             return bytes((await function(request, caller)).SerializeToString())
         except DecodeError:
@@ -70,8 +74,8 @@ def _with_messages(replica: Replica, method: MethodDescriptor, function: Method)
     return call
 
 
-def _guarded(replica: Replica, name: str, function: Method) -> Callable[..., Any]:
-    metrics = replica.metrics
+def _guarded(replica: Replica, method: MethodDescriptor, function: Method) -> Callable[..., Any]:
+    metrics, name, is_audit = replica.metrics, method.name, method.containing_service.name == _AUDIT
     succeeded, duration = metrics.calls.labels(name, "OK"), metrics.call_duration.labels(name)
 
     async def handle(payload: bytes, context: "grpc.aio.ServicerContext[bytes, bytes]") -> bytes:
@@ -80,7 +84,7 @@ def _guarded(replica: Replica, name: str, function: Method) -> Callable[..., Any
             caller, distrust = replica.authenticator.identify(context.auth_context(), time.time())
             if distrust is not None:
                 raise RefusalError(distrust)
-            if replica.barrier is not None:
+            if replica.barrier is not None and not (is_audit and replica.restored):
                 raise RefusalError(*replica.barrier.args)
             reply: bytes = await function(payload, caller)
         except Exception as error:
