@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import lru_cache
+from hashlib import sha256
 from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
@@ -134,7 +135,8 @@ def _verifier(x: str, y: str | None) -> Callable[[bytes, bytes], bool]:
         key: Any = _load(x, y)
     except InputError:
         return lambda message, signature: False
-    ecdsa = ec.ECDSA(SHA256())
+    # hashlib's digest costs less than the one that `cryptography` sets up for each call.
+    ecdsa = ec.ECDSA(utils.Prehashed(SHA256()))
 
     def verify(message: bytes, signature: bytes) -> bool:
         try:
@@ -142,7 +144,7 @@ def _verifier(x: str, y: str | None) -> Callable[[bytes, bytes], bool]:
                 key.verify(signature, message)
             else:
                 r, s = int.from_bytes(signature[:32]), int.from_bytes(signature[32:])
-                key.verify(utils.encode_dss_signature(r, s), message, ecdsa)
+                key.verify(utils.encode_dss_signature(r, s), sha256(message).digest(), ecdsa)
         except InvalidSignature:
             return False
         return True

@@ -8,7 +8,7 @@ from aacp_client.verifier.errors import TooManyPendingError
 from aacp_protocol.request import ConfirmationRequest
 
 
-class IssuedRequest(msgspec.Struct, frozen=True):
+class IssuedRequest(msgspec.Struct, frozen=True, gc=False):
     """The verifier's own copy of a request. Lifetime and minimum assurance are read from here alone."""
 
     request: ConfirmationRequest

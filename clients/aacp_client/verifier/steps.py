@@ -35,7 +35,7 @@ from aacp_protocol.tokens import open_token, trimmed
 SKEW = 30.0
 
 
-class Authentic(msgspec.Struct, frozen=True):
+class Authentic(msgspec.Struct, frozen=True, gc=False):
     """Evidence that a trusted issuer signed. Only `Verifier.verify` says whether it lets an operation run."""
 
     evidence: Evidence
@@ -50,7 +50,7 @@ class Authentic(msgspec.Struct, frozen=True):
         return digest(self.signing_input)
 
 
-class Expectation(msgspec.Struct, frozen=True, kw_only=True):
+class Expectation(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """The operation about to run, and what its verifier demands."""
 
     descriptor: Descriptor
@@ -128,10 +128,10 @@ def _require_action(evidence: Evidence, expected: Expectation) -> None:
 def _require_destination(evidence: Evidence, expected: Expectation, issued: IssuedRequest | None) -> None:
     if evidence.audience != expected.audience:
         raise DivertedEvidenceError("the evidence is addressed to another agent")
-    path = tuple(evidence.handoff_digests or ())
-    if issued is not None and path != tuple(issued.request.handoff_digests or ()):
+    path = evidence.handoff_digests or []
+    if issued is not None and path != (issued.request.handoff_digests or []):
         raise DivertedEvidenceError("the evidence's handoff digests are not the ones asked for")
-    if expected.handoff_digests is not None and path != tuple(expected.handoff_digests):
+    if expected.handoff_digests is not None and path != list(expected.handoff_digests):
         raise DivertedEvidenceError("the evidence is for another delegation path than this call's")
 
 
