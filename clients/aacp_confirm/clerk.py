@@ -20,11 +20,13 @@ from aacp_protocol.request import parse_request
 
 _TICK = 0.5
 _PURGE_INTERVAL = 600.0
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 10.0
+_FIRST_PAUSE, _PAUSE_GROWTH, _LONGEST_PAUSE = 0.25, 1.2, 10.0
+# A long outage of the signer leaves a backlog of reports. Only so many are retried at a time.
+_LATE_REPORTS = 64
 
 Step = Callable[[Dialog], Awaitable[bool]]
 
-_log = structlog.get_logger()
+_log = structlog.get_logger(__name__)
 
 
 class Clerk:
@@ -88,9 +90,10 @@ class Clerk:
         dialogs.close_overdue(now)
         if now >= self._purged_at + _PURGE_INTERVAL and not self._purge(now):
             self._purged_at = now
-        jobs: list[tuple[Step, str]] = [(self._settlement.attempt, id_) for id_ in dialogs.awaiting_signer()]
+        unsettled = dialogs.awaiting_answer() + dialogs.awaiting_report(_LATE_REPORTS)
+        jobs: list[tuple[Step, str]] = [(self._settlement.attempt, id_) for id_ in unsettled]
         jobs += [(self._notify, id_) for id_ in dialogs.awaiting_notice()]
-        return [job for job in jobs if job not in running]
+        return [job for job in dict.fromkeys(jobs) if job not in running]
 
     def _purge(self, now: float) -> bool:
         self._store.sessions.purge(now)
@@ -101,7 +104,7 @@ class Clerk:
         pause = _FIRST_PAUSE
         while not await self._try(step, request_id):
             await asyncio.sleep(pause)
-            pause = min(2 * pause, _LONGEST_PAUSE)
+            pause = min(_PAUSE_GROWTH * pause, _LONGEST_PAUSE)
         self._running.remove((step, request_id))
 
     async def _try(self, step: Step, request_id: str) -> bool:

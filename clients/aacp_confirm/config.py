@@ -67,7 +67,7 @@ class Config(_Table, frozen=True, kw_only=True, dict=True):
     dialog_time: Seconds = 300
     session_time: Seconds = 3600
     retention_days: Annotated[float, msgspec.Meta(ge=1)] | None = None
-    listen: Listen = Listen()
+    listen: Listen = msgspec.field(default_factory=Listen)
     assurance: Assurance = Assurance()
     limits: Limits = Limits()
     channels: dict[str, Channel] = {}
@@ -82,7 +82,7 @@ class Config(_Table, frozen=True, kw_only=True, dict=True):
     @cached_property
     def origin(self) -> str:
         """`public_url` as a browser spells it."""
-        url = httpx.URL(self.public_url)
+        url = httpx.URL(self.public_url.lower())
         return f"{url.scheme}://{url.netloc.decode()}"
 
     @cached_property

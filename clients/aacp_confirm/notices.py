@@ -23,7 +23,7 @@ _PAUSES = (0.0, 0.25, 1.0)  # Before each round over the user's addresses.
 _TIMEOUT = 5.0
 _SHORTEST_SECRET = 24
 
-_log = structlog.get_logger()
+_log = structlog.get_logger(__name__)
 
 
 class UndeliveredError(Exception):

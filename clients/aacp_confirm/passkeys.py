@@ -27,7 +27,7 @@ _PROMPT_MILLISECONDS = 120_000
 
 Json = dict[str, Any]
 
-_log = structlog.get_logger()
+_log = structlog.get_logger(__name__)
 
 
 class RelyingParty:

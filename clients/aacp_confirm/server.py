@@ -3,7 +3,6 @@
 import signal
 import socket
 import ssl
-import sys
 
 import structlog
 import uvicorn
@@ -15,6 +14,8 @@ from aacp_confirm.web.app import create_app
 from aacp_protocol.errors import InputError
 
 _DRAIN_SECONDS = 10
+
+_log = structlog.get_logger(__name__)
 
 
 class Server(uvicorn.Server):
@@ -46,7 +47,7 @@ class Server(uvicorn.Server):
         family = socket.AF_INET6 if ":" in config.listen.host else socket.AF_INET
         # Bound here, because uvicorn would exit without an exception if the port is taken.
         with socket.create_server(address, family=family) as listener:
-            structlog.get_logger().info("listening", host=address[0], port=address[1], url=config.origin)
+            _log.info("listening", host=address[0], port=address[1], url=config.origin)
             await self.serve([listener])
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
@@ -56,15 +57,6 @@ class Server(uvicorn.Server):
 
 def serve(config: Config) -> None:
     """Serve until SIGTERM or SIGINT."""
-    structlog.configure(
-        processors=[
-            structlog.processors.add_log_level,
-            structlog.processors.TimeStamper(fmt="iso"),
-            structlog.processors.format_exc_info,
-            structlog.processors.JSONRenderer(),
-        ],
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
-    )
     uvloop.run(_serve(config))
 
 

@@ -16,7 +16,7 @@ _CALL_TIMEOUT = 3.0
 # The signer refuses a confirmation that is older than this, so further waiting would only hold up the agent.
 _CONFIRMATION_PATIENCE = 120.0
 
-_log = structlog.get_logger()
+_log = structlog.get_logger(__name__)
 
 
 class Settlement:
@@ -26,7 +26,7 @@ class Settlement:
         self._clock = clock
 
     async def attempt(self, dialog: Dialog) -> bool:
-        """Return whether the dialog is now settled."""
+        """Return whether the dialog moved on, by getting its answer or by being settled."""
         if dialog.reason:
             return await self._report(dialog, dialog.reason)
         try:
@@ -77,9 +77,12 @@ class Settlement:
         if settled:
             await asyncio.to_thread(self._dialogs.record_reported, dialog.request_id, self._clock())
             _log.info("unobtainable", request_id=dialog.request_id, reason=reason)
-        return settled
+        return settled or dialog.status is None
 
     async def _note(self, dialog: Dialog, error: SignerError) -> None:
-        _log.warning("signer_error", request_id=dialog.request_id, reason=error.reason, cause=error.message)
-        if dialog.reason is None or dialog.signer_error is None:
+        """Keep and log an error once, however often the call is repeated."""
+        if error.reason != dialog.signer_error:
+            _log.warning(
+                "signer_error", request_id=dialog.request_id, reason=error.reason, cause=error.message
+            )
             await asyncio.to_thread(self._dialogs.record_signer_error, dialog.request_id, error.reason)

@@ -28,6 +28,12 @@ class Database:
         if not path.exists():
             # The archive holds the values of actions. SQLite gives its journals the same mode.
             os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
+        try:
+            self._open(path)
+        except FrontEndError as error:
+            raise FrontEndError(error.problem, f"{path}: {error}") from None
+
+    def _open(self, path: Path) -> None:
         with self._locked():
             self._connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
             self._connection.row_factory = sqlite3.Row

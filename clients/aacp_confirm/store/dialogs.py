@@ -101,10 +101,15 @@ class Dialogs:
         where = "closed_at IS NULL AND out_of_band AND notified_by IS NULL"
         return self._db.column(f"SELECT request_id FROM dialogs WHERE {where}")
 
-    def awaiting_signer(self) -> list[str]:
-        """Decisions come first: a confirmation cannot wait."""
-        where = "settled_at IS NULL AND closed_at IS NOT NULL"
-        return self._db.column(f"SELECT request_id FROM dialogs WHERE {where} ORDER BY reason IS NOT NULL")
+    def awaiting_answer(self) -> list[str]:
+        """Closed dialogs that have neither evidence nor a status yet."""
+        where = "settled_at IS NULL AND status IS NULL AND closed_at IS NOT NULL"
+        return self._db.column(f"SELECT request_id FROM dialogs WHERE {where}")
+
+    def awaiting_report(self, limit: int) -> list[str]:
+        """Dialogs whose status the agent has and the signer lacks."""
+        where = "settled_at IS NULL AND status IS NOT NULL"
+        return self._db.column(f"SELECT request_id FROM dialogs WHERE {where} LIMIT ?", limit)
 
     def decide(self, request_id: str, decision: Decision, loa: int, proof: bytes, now: float) -> None:
         changes = {"decision": decision, "loa": loa, "proof": proof, "decided_at": now, "closed_at": now}

@@ -78,4 +78,4 @@ CREATE TABLE dialogs (
 CREATE INDEX dialogs_by_agent ON dialogs (agent_id, created_at);
 CREATE INDEX dialogs_by_subject ON dialogs (subject, created_at);
 CREATE INDEX dialogs_open ON dialogs (deadline) WHERE closed_at IS NULL;
-CREATE INDEX dialogs_by_settlement ON dialogs (settled_at, closed_at);
+CREATE INDEX dialogs_by_settlement ON dialogs (settled_at, status);

@@ -19,7 +19,7 @@ from aacp_confirm.web.health import Health
 from aacp_confirm.web.pages import Pages
 from aacp_protocol.errors import InputError, LimitError
 
-_log = structlog.get_logger()
+_log = structlog.get_logger(__name__)
 
 
 def create_app(front_end: FrontEnd) -> ASGIApp:

@@ -20,7 +20,7 @@ from aacp_protocol.request import parse_request
 
 _SIGNATURE_WAIT = 1.0
 
-_log = structlog.get_logger()
+_log = structlog.get_logger(__name__)
 
 
 class _Enrolment(msgspec.Struct, forbid_unknown_fields=True):

@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import logging
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -79,7 +80,10 @@ def serve(config: Config) -> None:
             " in the project's checkout, run: pip install '.[confirm]'"
         )
     from aacp_confirm import server
+    from aacp_signer.logs import configure_logs
 
+    configure_logs()
+    logging.getLogger("aacp_confirm").setLevel(logging.INFO)
     server.serve(config)
 
 
