@@ -4,17 +4,20 @@ import os
 import shutil
 import sqlite3
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import sqlalchemy as sa
+from sqlalchemy.sql.compiler import SQLCompiler
 
 from aacp_protocol.reasons import Reason, RefusalError
 from aacp_signer.config import Config
 from aacp_signer.errors import SetupError
 from aacp_signer.files import file_lock
+from aacp_signer.store.sqlite_file import SqliteFile
 
 Row = tuple[Any, ...]
 
@@ -44,6 +47,17 @@ class Database(ABC):
             raise _unavailable(cause) from error
         except OSError as error:
             raise _unavailable(error.strerror or type(error).__name__) from error
+
+    def run(
+        self, connection: sa.Connection, statement: sa.ClauseElement, values: Mapping[str, object]
+    ) -> list[Row]:
+        """Run a long-lived statement straight on the driver, for the few that every commit needs.
+
+        SQLAlchemy's own execution costs several times what they do. No value is converted either way.
+        """
+        text, order = _compiled(statement, self.engine.dialect)
+        cursor = driver(connection).execute(text, [values[name] for name in order] if order else values)
+        return list(cursor.fetchall()) if cursor.description else []
 
     def revision(self) -> str | None:
         """The last migration applied, or None for an empty database."""
@@ -86,16 +100,32 @@ class Database(ABC):
         """Insert rows of integers, text and bytes, in column order, by the driver's quickest means."""
 
 
+@lru_cache(128)
+def _compiled(statement: sa.ClauseElement, dialect: sa.Dialect) -> tuple[str, list[str] | None]:
+    """The SQL, and the order of its parameters where the driver takes them by position."""
+    compiled = statement.compile(dialect=dialect)
+    assert isinstance(compiled, SQLCompiler)
+    return compiled.string, compiled.positiontup
+
+
 def _unavailable(cause: str) -> RefusalError:
     return RefusalError(Reason.STORE_UNAVAILABLE, f"The store failed ({cause}). Retry the call unchanged.")
 
 
-def _driver(connection: sa.Connection) -> Any:
+def driver(connection: sa.Connection) -> Any:
     return connection.connection.dbapi_connection
 
 
 class Sqlite(Database):
     clock = sa.null()
+    pragmas: tuple[str, ...] = (
+        "journal_mode=WAL",
+        "synchronous=FULL",
+        "fullfsync=ON",
+        "journal_size_limit=67108864",
+        # A checkpoint writes each page once, however often it changed, so fewer are cheaper.
+        "wal_autocheckpoint=4096",
+    )
 
     def __init__(self, path: Path, *, create: bool = False) -> None:
         self.path = path
@@ -106,15 +136,22 @@ class Sqlite(Database):
         elif not path.exists():
             raise SetupError(f"there is no store at {path}; run `aacp-signer init` first")
         self._lock_path = Path(f"{path}.lock")
+        self._inode = path.stat().st_ino
+        self.shared_lock: BinaryIO | None = None
         self.engine = sa.create_engine(
             "sqlite://", creator=self._connect, poolclass=sa.QueuePool, max_overflow=-1, pool_use_lifo=True
         )
+
+    def close(self) -> None:
+        super().close()
+        if self.shared_lock:
+            self.shared_lock.close()
 
     def _connect(self) -> sqlite3.Connection:
         # mode=rw: a store that has been moved away must not come back empty.
         uri = f"{self.path.absolute().as_uri()}?mode=rw"
         connection = sqlite3.connect(uri, uri=True, timeout=5, isolation_level=None, check_same_thread=False)
-        for pragma in ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON", "journal_size_limit=67108864"):
+        for pragma in self.pragmas:
             connection.execute(f"PRAGMA {pragma}")
         return connection
 
@@ -123,7 +160,10 @@ class Sqlite(Database):
         return file_lock(self._lock_path)
 
     def _begin(self, connection: sa.Connection, *, write: bool) -> None:
-        _driver(connection).execute("BEGIN IMMEDIATE" if write else "BEGIN")
+        # SQLite would go on committing to a file that has no name any more.
+        if write and self.path.stat().st_ino != self._inode:
+            raise _unavailable("its file was replaced while in use")
+        driver(connection).execute("BEGIN IMMEDIATE" if write else "BEGIN")
 
     def require_room(self) -> None:
         # Small writes go on succeeding on a full disk for as long as they reuse the journal's blocks.
@@ -132,13 +172,13 @@ class Sqlite(Database):
 
     def insert_many(self, connection: sa.Connection, table: sa.Table, rows: Sequence[Row]) -> None:
         marks = ",".join("?" * len(table.columns))
-        _driver(connection).executemany(f"INSERT INTO {table.name} VALUES ({marks})", rows)
+        driver(connection).executemany(f"INSERT INTO {table.name} VALUES ({marks})", rows)
 
 
 class Postgres(Database):
     clock = sa.cast(sa.extract("epoch", sa.func.clock_timestamp()), sa.Double)
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, setting: str = "store.url") -> None:
         try:
             import psycopg
         except ImportError:
@@ -147,7 +187,11 @@ class Postgres(Database):
             given = psycopg.conninfo.conninfo_to_dict(url)
         except psycopg.ProgrammingError:
             # The driver's message quotes the URL, which may hold a password.
-            raise SetupError("store.url is not a valid PostgreSQL URL") from None
+            raise SetupError(f"{setting} is not a valid PostgreSQL URL") from None
+        # For messages, so without the password.
+        self.name = (
+            f"postgresql://{given.get('host', '')}:{given.get('port', 5432)}/{given.get('dbname', '')}"
+        )
         # A server that vanishes without closing the connection must not hang us.
         defaults = {
             "connect_timeout": 3,
@@ -168,6 +212,8 @@ class Postgres(Database):
         connection.execute(
             "SET lock_timeout = '10s'; SET idle_in_transaction_session_timeout = '5s';"
             "SET default_transaction_isolation = 'read committed';"
+            # A scan planned while the log was small would be kept, prepared, as it grows.
+            "SET enable_seqscan = off; SET jit = off;"
             "SELECT set_config('synchronous_commit', 'on', false) "
             "WHERE current_setting('synchronous_commit') IN ('off', 'local')"
         )
@@ -179,7 +225,7 @@ class Postgres(Database):
 
     def insert_many(self, connection: sa.Connection, table: sa.Table, rows: Sequence[Row]) -> None:
         types = [column.type.compile(self.engine.dialect).lower() for column in table.columns]
-        with _driver(connection).cursor().copy(f"COPY {table.name} FROM STDIN (FORMAT BINARY)") as copy:
+        with driver(connection).cursor().copy(f"COPY {table.name} FROM STDIN (FORMAT BINARY)") as copy:
             copy.set_types(types)
             for row in rows:
                 copy.write_row(row)
@@ -187,4 +233,10 @@ class Postgres(Database):
 
 def open_database(config: Config, *, create: bool = False) -> Database:
     os.makedirs(config.state_dir, mode=0o700, exist_ok=True)
-    return Postgres(config.store.url) if config.store.url else Sqlite(config.sqlite_path, create=create)
+    if config.store.url:
+        return Postgres(config.store.url)
+    file = SqliteFile(config.sqlite_path)
+    file.require_not_moved()
+    database = Sqlite(file.path, create=create)
+    database.shared_lock = file.share()
+    return database

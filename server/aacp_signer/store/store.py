@@ -24,6 +24,7 @@ Clock = Callable[[], float]
 _head = tables.log_head.c
 _READ_HEAD = sa.select(_head.size, _head.version, _head.epoch, _head.halted)
 _WRITE_HEAD = tables.log_head.update()
+_SAVE_HEAD = _WRITE_HEAD.values({name: sa.bindparam(name) for name in Head.__struct_fields__})
 
 
 def restored() -> RefusalError:
@@ -103,7 +104,7 @@ class Store:
                     self.database, connection, head, partial(self._locked_state, before.version)
                 )
             if head != before:
-                connection.execute(_WRITE_HEAD, msgspec.structs.asdict(head))
+                self.database.run(connection, _SAVE_HEAD, msgspec.structs.asdict(head))
         if not usable:
             raise restored()
         self._raise_floor(head)
@@ -150,11 +151,12 @@ class Store:
         self.last_state = state
         return state
 
-    def _head_row(self, connection: sa.Connection, query: sa.Executable) -> Sequence[Any]:
-        row = connection.execute(query).first()
-        if row is None:
+    def _head_row(self, connection: sa.Connection, query: sa.ClauseElement) -> Sequence[Any]:
+        rows = self.database.run(connection, query, {})
+        if not rows:
             raise SetupError("the store has no log; run `aacp-signer init` first")
-        return row
+        size, version, epoch, halted, *rest = rows[0]
+        return size, version, epoch, bool(halted), *rest
 
     def _raise_floor(self, head: Head) -> None:
         self._floor = max(self._floor, (head.epoch, head.size))

@@ -1,7 +1,9 @@
 """The queries on keys, callers, entries and outcomes."""
 
 import secrets
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -38,16 +40,23 @@ _TABLES: dict[type, sa.Table] = {
 }
 
 _outcomes, _entries, _keys = tables.outcomes.c, tables.entries.c, tables.keys.c
-_FIND_OUTCOMES = (
-    sa.select(tables.outcomes, _entries.body)
-    .outerjoin(tables.entries, _entries.log_index == _outcomes.log_index)
-    .where(_outcomes.request_id.in_(sa.bindparam("ids", expanding=True)))
-)
 _NOTE_USE = (
     tables.keys.update()
     .where(_keys.kid == sa.bindparam("used"), _keys.last_used < sa.bindparam("at"))
     .values(last_used=sa.bindparam("at"))
 )
+# Look-ups come in a few sizes, so that the databases can keep each statement prepared.
+_LOOKUP_SIZES = (1, 4, 16, 32, 64, 128, 256)
+_ID_NAMES = [f"id{number}" for number in range(_LOOKUP_SIZES[-1])]
+
+
+@cache
+def _find_outcomes(size: int) -> sa.ClauseElement:
+    return (
+        sa.select(tables.outcomes, _entries.body)
+        .outerjoin(tables.entries, _entries.log_index == _outcomes.log_index)
+        .where(_outcomes.request_id.in_([sa.bindparam(name) for name in _ID_NAMES[:size]]))
+    )
 
 
 class Outcome(NamedTuple):
@@ -104,7 +113,7 @@ class Transaction:
             self.connection.execute(table.insert(), values)
         self.mark_changed()
 
-    def delete(self, record: KeyIntent | Suspension) -> None:
+    def delete(self, record: History | KeyIntent | Suspension) -> None:
         self.connection.execute(_TABLES[type(record)].delete().where(_identify(record)))
         self.mark_changed()
 
@@ -131,11 +140,16 @@ class Transaction:
 
     def outcomes(self, request_ids: Sequence[bytes]) -> dict[tuple[str, bytes], Outcome]:
         """The outcomes that any issuer has for these ids, by issuer and id."""
-        found = map(Outcome._make, self.connection.execute(_FIND_OUTCOMES, {"ids": request_ids}))
-        return {(outcome.issuer, outcome.request_id): outcome for outcome in found}
+        rows, most = [], _LOOKUP_SIZES[-1]
+        for start in range(0, len(request_ids), most):
+            ids = request_ids[start : start + most]
+            size = _LOOKUP_SIZES[bisect_left(_LOOKUP_SIZES, len(ids))]
+            values = dict.fromkeys(_ID_NAMES[:size], ids[0]) | dict(zip(_ID_NAMES, ids, strict=False))
+            rows += self.database.run(self.connection, _find_outcomes(size), values)
+        return {(outcome.issuer, outcome.request_id): outcome for outcome in map(Outcome._make, rows)}
 
     def note_use(self, kid: str, at: int) -> None:
-        self.connection.execute(_NOTE_USE, {"used": kid, "at": at})
+        self.database.run(self.connection, _NOTE_USE, {"used": kid, "at": at})
 
     def last_used(self, kid: str) -> int:
         return self.connection.scalar(sa.select(_keys.last_used).where(_keys.kid == kid)) or 0
