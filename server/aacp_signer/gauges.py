@@ -1,7 +1,9 @@
 """The metrics that describe the replica's state, computed when they are scraped."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
 
+from cryptography import x509
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -19,17 +21,24 @@ def _gauge(name: str, meaning: str, label: str, values: Mapping[str, float | Non
     return family
 
 
+def _periods(certificates: Iterable[x509.Certificate]) -> list[tuple[datetime, datetime]]:
+    """Each one's end and start, so that the least is the first to expire."""
+    return [(link.not_valid_after_utc, link.not_valid_before_utc) for link in certificates]
+
+
 class Gauges(Collector):
     def __init__(self, replica: Replica) -> None:
         self._replica = replica
+        replica.metrics.expect_issuers(replica.config.issuers)
 
     def collect(self) -> Iterator[Metric]:
         now = self._replica.store.clock()
+        # A reload may have added one.
+        self._replica.metrics.expect_issuers(self._replica.config.issuers)
         yield from self._health()
         yield from self._certificates(now)
         yield from self._audit(now)
-        if (state := self._replica.store.last_state) is not None:
-            yield from self._keys(state, now)
+        yield from self._keys(self._replica.store.last_state, now)
 
     def _health(self) -> Iterator[Metric]:
         replica, pools = self._replica, self._replica.pools
@@ -56,16 +65,19 @@ class Gauges(Collector):
 
     def _certificates(self, now: float) -> Iterator[Metric]:
         tls = self._replica.tls
-        ends = {
-            "grpc": [link.not_valid_after_utc for link in tls.grpc.chain],
-            "http": [link.not_valid_after_utc for link in tls.http.chain] if tls.http else [],
-            "client_ca": [ca.not_valid_after_utc for ca in tls.client_cas],
-            "crl": [crl.next_update_utc for crl in tls.crls if crl.next_update_utc],
+        periods = {
+            "grpc": _periods(tls.grpc.chain),
+            "http": _periods(tls.http.chain if tls.http else []),
+            "client_ca": _periods(tls.client_cas),
+            "crl": [(crl.next_update_utc, crl.last_update_utc) for crl in tls.crls if crl.next_update_utc],
         }
-        left = {name: min(times).timestamp() - now for name, times in ends.items() if times}
+        first = {name: min(found) for name, found in periods.items() if found}
+        left = {name: end.timestamp() - now for name, (end, _) in first.items()}
+        whole = {name: (end - start).total_seconds() for name, (end, start) in first.items()}
         yield _gauge(
             "certificate_expiry_seconds", "Time until the first of them expires.", "certificate", left
         )
+        yield _gauge("certificate_lifetime_seconds", "That one's whole validity.", "certificate", whole)
 
     def _audit(self, now: float) -> Iterator[Metric]:
         audit = self._replica.audit
@@ -73,13 +85,19 @@ class Gauges(Collector):
         yield GaugeMetricFamily(
             "aacp_checkpoint_age_seconds", "Age of the newest checkpoint.", now - signed_at
         )
+        yield GaugeMetricFamily(
+            "aacp_heartbeat_interval_seconds",
+            "The longest time between checkpoints, as configured.",
+            self._replica.config.audit.heartbeat_interval,
+        )
         size = audit.newest.size if audit.newest else 0
         yield GaugeMetricFamily("aacp_checkpoint_size", "Entries that the newest checkpoint covers.", size)
         ages = {w.name: now - (w.cosigned_at or self._replica.started_at) for w in audit.witnesses}
         yield _gauge("cosignature_age_seconds", "Time since the witness last cosigned.", "witness", ages)
 
-    def _keys(self, state: State, now: float) -> Iterator[Metric]:
-        yield GaugeMetricFamily("aacp_suspended_callers", "Suspensions in force.", len(state.suspensions))
+    def _keys(self, state: State | None, now: float) -> Iterator[Metric]:
+        if state is not None:
+            yield GaugeMetricFamily("aacp_suspended_callers", "Suspensions in force.", len(state.suspensions))
         issuers = {
             name: _issuer_values(self._replica, state, name, now) for name in self._replica.config.issuers
         }
@@ -96,26 +114,31 @@ _ISSUER_GAUGES = {
     "rotation_period_seconds": "The rotation period, under the manual policy too.",
     "next_rotation_seconds": "Time until the next scheduled rotation; negative when it is overdue.",
     "key_window_end_seconds": "Time until the active key's window would end if it were rotated on time.",
+    "compromised_keys": "Keys that were revoked as compromised.",
     "history_expiry_seconds": "Time until the signed key history expires.",
+    "history_lifetime_seconds": "For how long a new key history is valid, as configured.",
     "history_lags": "Whether the signed key history is behind the store.",
 }
 
 
-def _issuer_values(replica: Replica, state: State, name: str, now: float) -> dict[str, float | None]:
-    if name not in state.issuers:
-        return {"key_usable": False}
+def _issuer_values(replica: Replica, state: State | None, name: str, now: float) -> dict[str, float | None]:
+    if state is None or name not in state.issuers:
+        # Ages and counts are unknown until the store has answered, and a zero would pass for a reading.
+        return {"key_usable": False, "successor_usable": False}
     issuer, active, history = state.issuers[name], state.active.get(name), state.histories.get(name)
     standby, due = schedule.standby(state, name), schedule.next_rotation(state, name)
     period, can_use = issuer.policy.rotation.period, replica.pools["evidence"].can_use
     age = now - active.activated_at if active and active.activated_at else None
+    after_rotation = issuer.longest_lifetime + replica.config.service.skew
     return {
         "key_usable": active is not None and can_use(active.label),
         "successor_usable": standby is not None and can_use(standby.label),
         "key_age_seconds": age,
         "rotation_period_seconds": period,
-        "next_rotation_seconds": due and due - now,
-        "key_window_end_seconds": age
-        and period - age + issuer.longest_lifetime + replica.config.service.skew,
+        "next_rotation_seconds": None if due is None else due - now,
+        "key_window_end_seconds": None if age is None else max(period - age, 0) + after_rotation,
+        "compromised_keys": sum(key.jwk.compromised for key in state.keys_of(name)),
         "history_expiry_seconds": history.expires_at - now if history else 0,
+        "history_lifetime_seconds": replica.config.trust.history_lifetime,
         "history_lags": state.history_lags(name),
     }
