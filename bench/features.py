@@ -154,7 +154,7 @@ def _other_calls(rig: Rig) -> Iterator[Row]:
     yield _plain(rig, "ListKeys", lambda: rig.run(client.list_keys()))
     yield _plain(rig, "ListTrustKeys", lambda: rig.run(client.list_trust_keys()))
     yield _plain(rig, "ListSuspensions", lambda: rig.run(client.list_suspensions()))
-    caller = "spiffe://bench.example/caller"
+    caller = "sha256:" + "be" * 32
     yield _plain(
         rig,
         "SuspendCaller and ResumeCaller",

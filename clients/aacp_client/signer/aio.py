@@ -78,7 +78,13 @@ class AsyncSignerClient:
         await self._transport.close()
 
     async def call(
-        self, stub: StubClass, method: str, request: Message | bytes, *, timeout: float | None = None, wait: float = 0
+        self,
+        stub: StubClass,
+        method: str,
+        request: Message | bytes,
+        *,
+        timeout: float | None = None,
+        wait: float = 0,
     ) -> Any:
         """Call any unary method of the service.
 

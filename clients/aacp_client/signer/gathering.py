@@ -8,9 +8,9 @@ from collections import deque
 import grpc
 
 from aacp_client import errors
-from aacp_client.errors import DeadlineError, SignerError
+from aacp_client.errors import SignerError
 from aacp_client.signer.messages import SignedEvidence, read_evidence
-from aacp_client.signer.transport import Transport
+from aacp_client.signer.transport import Transport, better_cause
 from aacp_protocol.reasons import Code, Reason
 from aacp_protocol.v1 import signer_pb2
 
@@ -158,8 +158,7 @@ class Gatherer:
         if item.future.done():
             return
         item.failures += 1
-        if not (item.last_error and isinstance(error, DeadlineError)):
-            item.last_error = error
+        item.last_error = better_cause(item.last_error, error)
         delay = self._transport.retry_delay(error, item.failures, item.started, item.deadline)
         if delay is None:
             item.future.set_exception(self._transport.final_error(item.last_error))

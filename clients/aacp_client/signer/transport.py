@@ -46,6 +46,11 @@ def backoff(failures: int) -> float:
     return min(_FIRST_BACKOFF * 2.0 ** min(failures - 1, 10), _LONGEST_BACKOFF) * random.uniform(0.5, 1)
 
 
+def better_cause(earlier: SignerError | None, latest: SignerError) -> SignerError:
+    """A last attempt that merely ran out of time says less than the failure that led to it."""
+    return earlier if earlier and isinstance(latest, DeadlineError) else latest
+
+
 class Replica:
     """One address and its channel, which is opened on first use."""
 
@@ -75,13 +80,14 @@ class Replica:
         """Connect anew. gRPC closes the old channel when the last call on it lets go of it."""
         self.credentials, self._channel, self._stubs, self._diagnosis = credentials, None, {}, None
 
-    async def explain_failure(self) -> SignerError:
+    async def explain_failure(self, deadline: float) -> SignerError:
         """Calls that fail together share one probe."""
         now = time.monotonic()
         if not self._diagnosis or (self._diagnosis.done() and now > self._diagnosed_at + _DIAGNOSIS_LIFETIME):
             self._diagnosis = asyncio.create_task(diagnose(self.address, self._profile, self.credentials))
             self._diagnosed_at = now
-        return copy.copy(await asyncio.shield(self._diagnosis))
+        done, _ = await asyncio.wait([self._diagnosis], timeout=max(deadline - now, 0))
+        return copy.copy(done.pop().result()) if done else errors.deadline_exceeded(self.address)
 
     async def close(self) -> None:
         if self._channel:
@@ -107,15 +113,15 @@ class Transport:
 
     async def call(self, stub: StubClass, method: str, request: Any, deadline: float, wait: float) -> Any:
         """Make attempts until one succeeds, the error is final or the time is up."""
-        started, failures = time.monotonic(), 0
+        started, failures, cause = time.monotonic(), 0, None
         while True:
             try:
                 return await self.attempt(self.current, stub, method, request, deadline, wait)
             except SignerError as error:
-                failures += 1
+                failures, cause = failures + 1, better_cause(cause, error)
                 delay = self.retry_delay(error, failures, started, deadline)
                 if delay is None:
-                    raise self.final_error(error) from None
+                    raise self.final_error(cause) from None
             await asyncio.sleep(delay)
 
     async def attempt(
@@ -129,7 +135,7 @@ class Transport:
         try:
             response = await getattr(replica.stub(stub), method)(request, timeout=timeout)
         except grpc.aio.AioRpcError as failure:
-            error = await self._explain(failure, replica, credentials)
+            error = await self._explain(failure, replica, credentials, deadline)
             self.report(replica, error)
             raise error from None
         except asyncio.CancelledError:
@@ -184,7 +190,7 @@ class Transport:
         return copy.copy(error)
 
     async def _explain(
-        self, failure: grpc.aio.AioRpcError, replica: Replica, used: Credentials
+        self, failure: grpc.aio.AioRpcError, replica: Replica, used: Credentials, deadline: float
     ) -> SignerError:
         code, details = failure.code(), failure.details() or ""
         if error := _read_refusal(failure):
@@ -207,7 +213,7 @@ class Transport:
             replica.use(credentials)
         if credentials != used:
             return errors.unreachable(f"connecting to {replica.address} with the renewed certificates")
-        return error or await replica.explain_failure()
+        return error or await replica.explain_failure(deadline)
 
     async def close(self) -> None:
         self.closed = True
