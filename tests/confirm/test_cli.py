@@ -54,6 +54,8 @@ def test_from_credentials_to_a_verified_archive(site, service, cli, tmp_path):
     documents = ["--request", out / "request.json", "--descriptor", out / "descriptor.json"]
     verified = service.cli("verify", out / "evidence.txt", *documents, "--audience", AUDIENCE)
     assert verified.stdout.startswith("verified"), verified.stderr
+    proven = service.cli("audit", "prove", out / "evidence.txt", *documents[2:], "--out", out / "proof")
+    assert proven.returncode == 0 and "XY42" in proven.stdout, proven.stderr
     assert "exists" in run(site.path, "archive", "export", asked["request-id"], "--out", out).stderr
 
     assert site.config.database.stat().st_mode & 0o077 == 0

@@ -9,6 +9,8 @@ from aacp_protocol.text import escape
 
 # Deeper levels would leave no room on a phone, and stay as JSON.
 _LEVELS = 3
+# So does a value with thousands of members, whose page would take seconds to make.
+_LONGEST = 16 << 10
 _STRING = re.compile(r'"((?:[^"\\]|\\.)*+)"')
 
 
@@ -24,7 +26,7 @@ class Layout:
 
 
 def lay_out(value: str, levels: int = _LEVELS) -> Layout:
-    if levels and (members := _members(value)):
+    if levels and len(value) <= _LONGEST and (members := _members(value)):
         return Layout(members=[(name, lay_out(bytes(raw).decode(), levels - 1)) for name, raw in members])
     return Layout(pieces=_STRING.split(value))
 
