@@ -1,17 +1,21 @@
 """The tree, checkpoints, search and retention, on SQLite and on PostgreSQL."""
 
 import asyncio
+import dataclasses
 import random
 import time
 from contextlib import asynccontextmanager, suppress
 
 import pytest
 import sqlalchemy as sa
+import uvicorn
 
+from aacp_client.audit.witness import Witness, witness_app
 from aacp_protocol import merkle
 from aacp_protocol.checkpoint import parse_checkpoint
 from aacp_protocol.encoding import parse_time
 from aacp_protocol.entries import decode_entry
+from aacp_protocol.note import log_key
 from aacp_protocol.reasons import Reason, RefusalError
 from aacp_signer.audit import retention
 from aacp_signer.audit.builder import Builder
@@ -19,6 +23,7 @@ from aacp_signer.audit.check import check_log
 from aacp_signer.audit.index import ALL_TIME, SEGMENT
 from aacp_signer.audit.search import Condition, Filter, Query, read_page
 from aacp_signer.audit.tree import StoredTree
+from aacp_signer.dev.directory import free_ports
 from aacp_signer.store import audit as queries
 from aacp_signer.store import audit_index, audit_tables, tables
 from tests.audit.scribe import START, SoftKey, signature_entry
@@ -264,3 +269,46 @@ async def test_a_helper_process_that_dies_is_replaced(replicas):
         await helper.run(read_page, query, large=True)
     assert refusal.value.reason.retryable
     assert await helper.run(read_page, query, large=True) == page
+
+
+@asynccontextmanager
+async def serving(witness, port):
+    server = uvicorn.Server(uvicorn.Config(witness_app(witness), port=port, log_config=None))
+    task = asyncio.create_task(server.serve())
+    try:
+        await until(lambda: server.started)
+        yield
+    finally:
+        server.should_exit = True
+        await task
+
+
+async def test_witnesses_are_caught_up_after_an_outage_and_by_another_replica(replicas, tmp_path):
+    first, (port,) = replicas(), free_ports(1)
+    origin = first.store.state().deployment.origin
+    witness = Witness(tmp_path, "true", [log_key(origin, first.key.jwk)])
+    impostor = dataclasses.replace(witness.key, name="impostor")
+    listed = [{"url": f"http://127.0.0.1:{port}", "key": key.encode()} for key in (witness.key, impostor)]
+
+    async def cosigned(replica):
+        replica.fill(3)
+        size = (await replica.log.checkpoint()).size
+        await asyncio.gather(*replica.log._cosigning.values())
+        with replica.store.read() as transaction:
+            return parse_checkpoint(queries.checkpoint_at(transaction, size).note)
+
+    one, other = replicas(witnesses=listed), replicas(witnesses=listed)
+    assert len((await cosigned(one)).note.signatures) == 1
+    assert "ConnectError" in one.log.witnesses[0].condition.problem
+    async with serving(witness, port):
+        checkpoints = [await cosigned(replica) for replica in (one, other, one)]
+    assert [[line.name for line in each.note.signatures] for each in checkpoints] == [[origin, "true"]] * 3
+    assert one.log.witnesses[0].condition.ok
+    assert "no valid cosignature" in one.log.witnesses[1].condition.problem
+    with one.store.read() as transaction:
+        assert [[each.size for each in queries.first_witnessed(transaction, n)] for n in (1, 6, 7, 13)] == [
+            [7],
+            [7],
+            [10],
+            [],
+        ]

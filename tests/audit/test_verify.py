@@ -106,7 +106,7 @@ def test_an_entry_cannot_be_hidden_behind_its_hash(scribe, findings, tmp_path):
         lines[25] = lines[25].partition(b',"entry"')[0] + b"}\n"
 
     change_lines(scribe.write(tmp_path), hide)
-    assert findings()[0].startswith("entry 25: 1 are only a hash")
+    assert findings()[0].startswith("entry 25: withheld")
     assert findings(partial=True) == []
 
 

@@ -21,6 +21,8 @@ CHECKPOINT = "checkpoint"
 # Far above the largest entry, a policy. It only keeps a file without line ends from filling memory.
 _MAX_LINE_BYTES = 64 * 1024 * 1024
 _FIRST_NUMBER = re.compile(rb'\{\s*"(?:index|size)"\s*:\s*(\d{1,19})\s*,')
+# msgspec leaves a member out only if it is this very object.
+_WITHHELD = msgspec.Raw()
 
 
 class EntryLine(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
@@ -28,7 +30,7 @@ class EntryLine(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, 
 
     index: int
     hash: bytes
-    entry: msgspec.Raw = msgspec.Raw()
+    entry: msgspec.Raw = _WITHHELD
 
 
 class CheckpointLine(msgspec.Struct, forbid_unknown_fields=True):
@@ -41,7 +43,8 @@ _encode = msgspec.json.Encoder().encode
 
 def entry_line(index: int, leaf: bytes, body: bytes) -> bytes:
     # A sound body has no line end. A damaged one must still take one line, for `verify` to name it.
-    return _encode(EntryLine(index, leaf, msgspec.Raw(body.replace(b"\n", b" ")))) + b"\n"
+    entry = msgspec.Raw(body.replace(b"\n", b" ")) if body else _WITHHELD
+    return _encode(EntryLine(index, leaf, entry)) + b"\n"
 
 
 def checkpoint_line(checkpoint: Checkpoint) -> bytes:

@@ -96,7 +96,8 @@ class _Walk:
             report.findings.append(error.finding)
         if report.withheld and not partial:
             problem = (
-                f"{report.withheld} are only a hash: removed, or outside the exporting auditor's issuers"
+                f"withheld: for {report.withheld} the export has only a hash. "
+                "That is right for an auditor of some issuers alone, who verifies with --partial"
             )
             report.findings.append(Finding(self.first_withheld, self.last_withheld, problem))
         # A rule that seems broken in a damaged copy says nothing about the signer.

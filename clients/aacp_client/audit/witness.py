@@ -109,7 +109,7 @@ class Witness:
         except ProofError as error:
             # With the last cosigned checkpoint, this may be proof of a fork.
             replace_file(self._path(origin_hash(new.origin), "refused"), signed.encode().encode())
-            _log.error("checkpoint refused", origin=new.origin, size=new.size, problem=str(error))
+            _log.error("checkpoint refused", checkpoint=signed.encode(), problem=str(error))
             if new.size == size and new.root != root:
                 raise WitnessRefusalError(HTTPStatus.CONFLICT, str(size)) from None
             raise WitnessRefusalError(HTTPStatus.UNPROCESSABLE_ENTITY, str(error)) from None

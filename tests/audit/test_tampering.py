@@ -1,0 +1,80 @@
+"""Someone changes the store of a real service, and an auditor holds an earlier checkpoint."""
+
+import shutil
+import sqlite3
+from contextlib import closing
+from types import SimpleNamespace
+
+import pytest
+
+from aacp_protocol.merkle import leaf_hash
+from aacp_signer.config import load_config
+from tests.audit.scribe import TAMPERINGS
+from tests.audit.using import audit, save, sign
+from tests.harness import Deployment, eventually
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("tampering")
+    service = Deployment(directory / "service", {"service": {"workers": 1}})
+    try:
+        with service.start().client() as client:
+            sign(client)
+            audit(service.profile, "checkpoint")
+            target = [sign(client)[1] for _ in range(4)][1].log_index
+        held = save(directory / "held", audit(service.profile, "checkpoint").stdout)
+        audit(service.profile, "export", "--out", directory / "export")
+    finally:
+        service.stop()
+    config = load_config(service.config)
+    shutil.copytree(config.state_dir, directory / "state")
+    return SimpleNamespace(directory=directory, service=service, config=config, held=held, target=target)
+
+
+@pytest.fixture
+def service(original):
+    shutil.rmtree(original.config.state_dir)
+    shutil.copytree(original.directory / "state", original.config.state_dir)
+    yield original.service
+    original.service.stop()
+
+
+def tamper(original, name, *, cover_up):
+    """To cover up is to remove everything by which the service itself could notice."""
+    with closing(sqlite3.connect(original.config.sqlite_path)) as store, store:
+        bodies = [body for (body,) in store.execute("SELECT body FROM entries ORDER BY log_index")]
+        TAMPERINGS[name](bodies, original.target)
+        store.execute("DELETE FROM entries")
+        rows = [(index, body, leaf_hash(body)) for index, body in enumerate(bodies)]
+        store.executemany("INSERT INTO entries VALUES (?, ?, ?)", rows)
+        store.execute("UPDATE log_head SET size = ?", [len(bodies)])
+        if cover_up:
+            store.execute("DELETE FROM checkpoints")
+            store.execute("DELETE FROM outcomes")
+            shutil.rmtree(original.config.anchor_path)
+
+
+@pytest.mark.parametrize("name", TAMPERINGS)
+def test_a_fork_that_the_service_signs_is_caught_by_the_auditor(original, service, tmp_path, name):
+    tamper(original, name, cover_up=True)
+    service.start()
+    audit(service.profile, "export", "--out", tmp_path)
+    said = audit(service.profile, "verify", tmp_path, "--since", original.held, status=1).stdout
+    assert ("truncated" if name == "truncate" else "forked") in said
+
+    earlier = original.directory / "export"
+    assert (
+        "does not continue the export" in audit(service.profile, "export", "--out", earlier, status=1).stderr
+    )
+    assert audit(service.profile, "verify", earlier, "--since", original.held).stdout.startswith("verified")
+
+
+def test_with_its_anchor_the_service_stops_and_the_auditor_locates_the_edit(original, service, tmp_path):
+    tamper(original, "edit", cover_up=False)
+    service.start(wait=False)
+    eventually(lambda: "does not extend its last checkpoint" in service.log_text())
+    eventually(lambda: not service.ready())
+    audit(service.profile, "export", "--out", tmp_path, "--last-signed")
+    said = audit(service.profile, "verify", tmp_path, "--since", original.held, status=1).stdout
+    assert f"entries {original.target - 1} to " in said
