@@ -68,16 +68,18 @@ class Meter:
 
     def measure(self, seconds: float) -> float:
         """Operations a second, or the median latency in milliseconds."""
-        count = self.smallest
-        while not self._rate:
-            if (spent := self.load(count).seconds) >= min(_WARM_UP_SECONDS, seconds):
-                self._rate = count / spent
-            count *= 3
+        self._rate = self._rate or self._warm_up(min(_WARM_UP_SECONDS, seconds))
         count = max(round(self._rate * seconds / self.smallest), 1) * self.smallest
         settle()
         sample = self.load(count)
         self._rate = count / sample.seconds
         return statistics.median(sample.latencies) * 1000 if self.by_latency else self._rate
+
+    def _warm_up(self, seconds: float) -> float:
+        self.load(count := self.smallest)  # The first run also connects, and finds the key.
+        while (spent := self.load(count).seconds) < seconds:
+            count *= 3
+        return count / spent
 
     @property
     def label(self) -> str:

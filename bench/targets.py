@@ -1,5 +1,6 @@
 """The cases of the default run. Each compares us with a reference, in interleaved rounds."""
 
+import random
 from collections.abc import Callable
 from contextlib import closing
 from typing import Any
@@ -75,7 +76,7 @@ def slow_token_use(rig: Rig) -> list[Row]:
     ]
 
 
-def sign_all(rig: Rig, decisions: list[SignInput]) -> list[str]:
+def _sign_all(rig: Rig, decisions: list[SignInput]) -> list[str]:
     results = rig.run(rig.service.client.sign_batch(decisions))
     for result in results:
         if not isinstance(result, SignedEvidence):
@@ -93,17 +94,21 @@ def verify_vs_pyjwt(rig: Rig) -> list[Row]:
             actions = inputs.some_actions(count)
             issued = [a.decision(verifier.issue(a.descriptor, subject=a.request.subject)) for a in actions]
             calls = [
-                (t, given(a), a.request.subject) for t, a in zip(sign_all(rig, issued), actions, strict=True)
+                (t, given(a), a.request.subject) for t, a in zip(_sign_all(rig, issued), actions, strict=True)
             ]
             return one_by_one(lambda call: verifier.verify(call[0], call[1], subject=call[2]), calls)
 
         return Meter("verifier", load, 64)
 
+    # PyJWT keeps no state, so its tokens can be used again.
+    tokens = _sign_all(rig, inputs.decisions(1000))
+    key_set = jwt.PyJWKSet.from_json(rig.run(rig.service.client.get_key_set()).jwks_json)
+    key, decode = key_set[jwt.get_unverified_header(tokens[0])["kid"]].key, jwt.PyJWS().decode
+
     def pyjwt_load(count: int) -> Sample:
-        tokens = sign_all(rig, inputs.decisions(count))
-        key_set = jwt.PyJWKSet.from_json(rig.run(rig.service.client.get_key_set()).jwks_json)
-        key, decode = key_set[jwt.get_unverified_header(tokens[0])["kid"]].key, jwt.PyJWS().decode
-        return one_by_one(lambda token: decode(token, key, algorithms=["ES256"]), tokens)
+        return one_by_one(
+            lambda token: decode(token, key, algorithms=["ES256"]), random.choices(tokens, k=count)
+        )
 
     pyjwt = Meter("PyJWT", pyjwt_load, 64)
     from_json = Row(
