@@ -60,7 +60,7 @@ def provision(manager: KeyManager, client_trust: dict[str, object], actor: str) 
     store = manager.store
     manager.anchor.record(store)
     record_policy(store, manager.config, client_trust, actor)
-    abandon_intents(store)
+    abandon_intents(store, lambda intent: True)
     if not store.state().trust_keys:
         manager.trust.replace_key(None, endorsed=False, actor=actor)
     if problems := manager.maintain(actor):

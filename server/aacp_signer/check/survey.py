@@ -46,8 +46,7 @@ class Survey(NamedTuple):
 
 def survey(order: Order) -> Survey | Finding:
     """A finding alone says why the token could not be looked at."""
-    calls = _CALL_TIMEOUTS * (1 + len(order.generated)) + len(order.keys)
-    patience = _START_SECONDS + calls * order.token.call_timeout
+    patience = _patience(order)
     with multiprocessing.get_context("spawn").Pool(1) as process:
         try:
             return process.apply_async(_survey, (order,)).get(patience)
@@ -60,6 +59,11 @@ def survey(order: Order) -> Survey | Finding:
         f"The token of [{order.section}] cannot be used: {cause}.",
         f"Check the device, and the module, label, PIN and sessions ({order.token.sessions}) of that table.",
     )
+
+
+def _patience(order: Order) -> float:
+    calls = _CALL_TIMEOUTS * (1 + len(order.generated)) + len(order.keys)
+    return _START_SECONDS + calls * order.token.call_timeout
 
 
 def _survey(order: Order) -> Survey:

@@ -44,7 +44,7 @@ class Ceremony:
         _require_manual(state, issuer)
         made = self._manager.maker.make(issuer, state.issuers[issuer].policy.algorithm, register)
         if made is None:
-            message = "Another ceremony, or a replica that started, got in between. Run the command again."
+            message = "Another ceremony got in between. Run the command again."
             raise RefusalError(Reason.KEY_UNAVAILABLE, message)
         return self._manager.acknowledge(issuer).keys[made.jwk.kid]
 

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from aacp_protocol.keys import Algorithm
 from aacp_signer.hsm.token import PROBE, Token, TokenError, TokenKey, TokenRefusedError
+from aacp_signer.keys.schedule import is_manual
 from aacp_signer.settings import HOUR
 from aacp_signer.store.records import KeyIntent, State
 from aacp_signer.store.store import Store
@@ -114,11 +115,15 @@ class KeyMaker:
             transaction.delete(intent)
 
 
-def abandon_intents(store: Store, which: Callable[[KeyIntent], bool] = lambda intent: True) -> None:
-    """From this commit on, these labels can never become keys. A maker still at work starts again."""
+def abandon_intents(store: Store, which: Callable[[KeyIntent], bool] | None = None) -> None:
+    """From this commit on, these labels can never become keys. A maker still at work starts again.
+
+    The default is those that a replica may have begun, so that one that starts spoils no ceremony.
+    """
 
     def open_intents(state: State) -> list[KeyIntent]:
-        return [intent for intent in state.intents if not intent.abandoned and which(intent)]
+        chosen = which or (lambda intent: not is_manual(state, intent.issuer))
+        return [intent for intent in state.intents if not intent.abandoned and chosen(intent)]
 
     if open_intents(store.state()):
         with store.write() as transaction:
