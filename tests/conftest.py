@@ -9,9 +9,11 @@ from tests.postgres import PostgresServer
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _private_user_state(tmp_path_factory):
+def _environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("user-state")))
+        # The tests start hundreds of interpreters, which would each compile every module again.
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
         patch.delenv("AACP_SIGNER_PROFILE", raising=False)
         patch.delenv("AACP_SIGNER_CONFIG", raising=False)
         yield
