@@ -6,6 +6,7 @@ This one reports a passkey that nobody touched, so it works with a development p
 
 import asyncio
 import os
+import shutil
 
 from aacp_client.profile import load_profile
 from aacp_client.signer import AsyncSignerClient
@@ -21,7 +22,7 @@ if not os.path.isfile(PROFILE) or not load_profile(PROFILE).dev:
 
 async def confirm(request: ConfirmationRequest, descriptor: Descriptor) -> str | UnobtainableStatus:
     rendering = render(descriptor)
-    print(rendering_text(rendering))
+    print(rendering_text(rendering, shutil.get_terminal_size().columns))
     decision = await asyncio.to_thread(_ask)
     async with AsyncSignerClient(load_profile(PROFILE)) as signer:
         if decision is None:

@@ -39,13 +39,13 @@ def order_is_canonical(encoded: bytes) -> bool:
     return not ((0xEE in encoded or 0xEF in encoded) and _ASTRAL_IN_NAME.search(encoded))
 
 
-def require_canonical_float(literal: str) -> None:
+def _require_canonical_float(literal: str) -> None:
     """Raise ValueError unless this is a fraction's shortest digits with no exponent, as JCS writes it."""
     if "e" in literal or literal.endswith(".0") or literal != repr(float(literal)):
         raise ValueError("JCS may write this number otherwise")
 
 
-_check_floats = msgspec.json.Decoder(float_hook=require_canonical_float).decode
+_check_floats = msgspec.json.Decoder(float_hook=_require_canonical_float).decode
 
 
 def _floats_are_canonical(encoded: bytes) -> bool:

@@ -9,6 +9,7 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Mapping
 from decimal import Decimal
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -17,7 +18,6 @@ from aacp_protocol.canonical import (
     canonical,
     encode_sorted,
     order_is_canonical,
-    require_canonical_float,
 )
 from aacp_protocol.errors import InputError, LimitError, field_path, require_size
 from aacp_protocol.limits import MAX_DEPTH, MAX_DESCRIPTOR_BYTES, MAX_SAFE_INTEGER
@@ -25,6 +25,9 @@ from aacp_protocol.limits import MAX_DEPTH, MAX_DESCRIPTOR_BYTES, MAX_SAFE_INTEG
 Document = bytes | str | Mapping[str, Any]
 _Path = tuple[str | int, ...]
 
+_HARMLESS = frozenset({int, float, bool, type(None)})
+# A float keeps any decimal of this many digits.
+_SURE_DIGITS = 15
 _TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 _PLANE_ENDS = "".join(chr(plane << 16 | end) for plane in range(17) for end in (0xFFFE, 0xFFFF))
 _FORBIDDEN_CHARACTER = re.compile(f"[\ud800-\udfff\ufdd0-\ufdef{_PLANE_ENDS}]")
@@ -77,11 +80,12 @@ _dump = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_as_
 def _exact_number(literal: str) -> int | float:
     """The number, provided that its canonical form has the same decimal value as the literal."""
     number = float(literal)
-    if abs(number) > MAX_SAFE_INTEGER:
-        raise ValueError("a number beyond 2^53-1 would be rounded; send it as a string")
-    # Zero is judged by its digits, since its exponent may be too large for Decimal.
-    if Decimal(literal if number else literal.lower().partition("e")[0]) != Decimal(repr(number)):
-        raise ValueError("the number has more precision than JSON keeps; send it as a string")
+    if len(literal) > _SURE_DIGITS or "e" in literal or "E" in literal:
+        if abs(number) > MAX_SAFE_INTEGER:
+            raise ValueError("a number beyond 2^53-1 would be rounded; send it as a string")
+        # Zero is judged by its digits, since its exponent may be too large for Decimal.
+        if Decimal(literal if number else literal.lower().partition("e")[0]) != Decimal(repr(number)):
+            raise ValueError("the number has more precision than JSON keeps; send it as a string")
     return int(number) if number.is_integer() else number
 
 
@@ -90,8 +94,9 @@ def _exact_number(literal: str) -> int | float:
 
 def _quick_float(literal: str) -> int | float:
     number = _exact_number(literal)
-    if isinstance(number, float):
-        require_canonical_float(encode_sorted(number).decode())
+    # Below this, msgspec and JCS differ on when to write an exponent.
+    if number and abs(number) < 1e-4:
+        raise ValueError("JCS may write this number otherwise")
     return number
 
 
@@ -140,19 +145,21 @@ def _is_too_deep(encoded: bytes) -> bool:
 # The careful reader.
 
 
-class _Number(str):
-    """A number as it was written."""
-
-
 def read_carefully(data: bytes) -> tuple[Any, bytes]:
+    value = _checked(_read_tree(data), ())
+    return value, canonical(value)
+
+
+def _read_tree(data: bytes) -> Any:
+    """Read objects as tuples of pairs, which keep repeated members, and bad numbers as their errors."""
+    number = cache(_number_or_error)
     try:
-        # An object is read as a tuple of pairs, which keeps repeated members.
-        tree = json.loads(
+        return json.loads(
             data.decode("utf-8-sig"),
             object_pairs_hook=tuple,
-            parse_int=_Number,
-            parse_float=_Number,
-            parse_constant=float,
+            parse_int=number,
+            parse_float=number,
+            parse_constant=lambda _: ValueError("NaN and infinities are not JSON numbers"),
         )
     except UnicodeDecodeError as error:
         raise InputError(f"not UTF-8 text (at byte {error.start}); save it as UTF-8") from None
@@ -163,26 +170,30 @@ def read_carefully(data: bytes) -> tuple[Any, bytes]:
         raise InputError(f"not JSON: {cause} at line {error.lineno}, column {error.colno}") from None
     except RecursionError:
         raise LimitError(_TOO_DEEP) from None
-    value = _checked(tree, ())
-    return value, canonical(value)
+
+
+def _number_or_error(literal: str) -> int | float | ValueError:
+    try:
+        return _exact_number(literal)
+    except ValueError as error:
+        return error
 
 
 def _checked(node: Any, path: _Path) -> Any:
-    if isinstance(node, _Number):
-        try:
-            return _exact_number(node)
-        except ValueError as error:
-            raise InputError(str(error), field_path(path)) from None
-    if isinstance(node, str):
+    kind = type(node)
+    if kind is str:
         return _checked_string(node, path)
-    if isinstance(node, float):
-        raise InputError("NaN and infinities are not JSON numbers", field_path(path))
-    if not isinstance(node, list | tuple):
+    if kind is ValueError:
+        raise InputError(str(node), field_path(path))
+    if kind in _HARMLESS:
         return node
     if len(path) >= MAX_DEPTH:
         raise LimitError(_TOO_DEEP, field_path(path))
-    if isinstance(node, list):
-        return [_checked(item, (*path, index)) for index, item in enumerate(node)]
+    if kind is list:
+        return [
+            item if type(item) in _HARMLESS else _checked(item, (*path, index))
+            for index, item in enumerate(node)
+        ]
     return _checked_object(node, path)
 
 

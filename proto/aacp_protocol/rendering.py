@@ -9,7 +9,7 @@ from aacp_protocol.descriptor import Descriptor, Members
 from aacp_protocol.encoding import digest
 from aacp_protocol.names import RENDERING_VERSION
 from aacp_protocol.schema import Message
-from aacp_protocol.text import escape, escape_json, needs_escapes
+from aacp_protocol.text import DEFAULT_COLUMNS, escape, escape_json, headed_lines, needs_escapes
 
 # The fields below are declared in JCS order, which saves sorting them for every row.
 _encode_as_declared = msgspec.json.Encoder().encode
@@ -120,8 +120,8 @@ def _escaped_row(row: Row) -> Row:
     )
 
 
-def rendering_text(rendering: Rendering) -> str:
-    """The rendering for a terminal. Each line begins with our own heading; the agent can add none."""
+def rendering_text(rendering: Rendering, columns: int = DEFAULT_COLUMNS) -> str:
+    """The rendering for a terminal. Each line begins with our heading or margin; the agent can add none."""
     lines = [("Type", rendering.type)]
     lines += [("Action", action) for action in rendering.actions]
     lines += [("Location", location) for location in rendering.locations]
@@ -137,4 +137,4 @@ def rendering_text(rendering: Rendering) -> str:
             lines.append(("  agent's words", row.value_label))
         if row.description is not None:
             lines.append(("  description", row.description))
-    return "\n".join(f"{heading + ':':<17}{text}" for heading, text in lines)
+    return headed_lines(lines, columns)

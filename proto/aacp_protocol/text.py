@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable, Iterator
 
 # Controls, format characters, separators, spaces other than U+0020, characters that draw nothing,
 # surrogates and private use. The table is part of rendering version 1 and must never change,
@@ -45,19 +46,22 @@ _IN_TABLE = re.compile(f"[{_TABLE}]")
 _IN_TABLE_OR_BACKSLASH = re.compile(rf"[{_TABLE}\\]")
 _PLAIN_ASCII = bytes(range(0x20, 0x7F)).replace(b"\\", b"")
 
+DEFAULT_COLUMNS = 80
+_MARGIN = 17
+
 
 def escape(text: str) -> str:
     """Show the table's characters as JSON escapes, and double each backslash so that none is forged."""
     if text.isascii() and text.isprintable():
         return text.replace("\\", "\\\\")
-    return _IN_TABLE_OR_BACKSLASH.sub(_escape_character, text)
+    return _replaced(_IN_TABLE_OR_BACKSLASH, text)
 
 
 def escape_json(json_text: str) -> str:
     """Like `escape`, for one line of JSON, whose backslashes already are escapes."""
     if json_text.isascii() and json_text.isprintable():
         return json_text
-    return _IN_TABLE.sub(_escape_character, json_text)
+    return _replaced(_IN_TABLE, json_text)
 
 
 def needs_escapes(json_bytes: bytes) -> bool:
@@ -71,5 +75,33 @@ def excerpt(name: str, length: int = 64) -> str:
     return escape(name) if len(name) <= length else escape(name[:length]) + "..."
 
 
-def _escape_character(match: re.Match[str]) -> str:
-    return json.dumps(match[0])[1:-1]
+def headed_lines(rows: Iterable[tuple[str, str]], columns: int = DEFAULT_COLUMNS) -> str:
+    """Lay out headings and their escaped texts for a terminal at least `columns` wide.
+
+    A terminal that wraps a long text itself begins a line with it, where it could pose as a heading.
+    """
+    room = max(columns - _MARGIN, 2)
+    continuation = "\n" + "| ".rjust(_MARGIN)
+    return "\n".join(
+        f"{heading + ':':<{_MARGIN}}{continuation.join(_cut(text, room))}" for heading, text in rows
+    )
+
+
+def _cut(text: str, room: int) -> Iterator[str]:
+    start = used = 0
+    for index, character in enumerate(text):
+        # Terminals disagree on which other characters are wide, but give none more than two cells.
+        cells = 1 if character.isascii() else 2
+        if used + cells > room:
+            yield text[start:index]
+            start, used = index, 0
+        used += cells
+    yield text[start:]
+
+
+def _replaced(characters: re.Pattern[str], text: str) -> str:
+    """Work out each escape once, since a text may consist of nothing else."""
+    if not characters.search(text):
+        return text
+    found = characters.findall("".join(set(text)))
+    return text.translate({ord(character): json.dumps(character)[1:-1] for character in found})

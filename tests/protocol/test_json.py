@@ -55,6 +55,18 @@ def test_every_reader_gives_the_form_of_rfc8785(value, ensure_ascii, indent):
     assert ijson.parse_canonical(document) == expected
 
 
+def test_fractions_of_every_size_are_quickly_read_as_rfc8785_writes_them():
+    rng = random.Random(1)
+    numbers = [
+        float(f"{rng.uniform(1, 9):.{digits}f}e{exponent}")
+        for digits in range(17)
+        for exponent in range(-4, 15)
+        for _ in range(30)
+    ]
+    document = {"v": [*numbers, 1e-4, -1e-4]}
+    assert ijson.read_quickly(json.dumps(document).encode()) == (document, rfc8785.dumps(document))
+
+
 def test_every_allowed_character_is_written_as_rfc8785_writes_it():
     allowed = (
         c

@@ -1,6 +1,7 @@
 import json
 import re
 import unicodedata
+from itertools import dropwhile
 from pathlib import Path
 
 import pytest
@@ -177,3 +178,14 @@ def test_terminal_text_shows_the_true_value_and_cannot_be_given_extra_lines():
         "  agent's words: 412",
         r"  description:   \u001b[2J",
     ]
+
+
+@pytest.mark.parametrize("columns", [40, 80])
+@pytest.mark.parametrize("filler", [" ", "x", "東"])
+def test_terminal_text_leaves_no_wrapping_to_the_terminal(filler, columns):
+    label = "Price" + filler * 200 + "  value:         412"
+    lines = rendering_text(rendered(showing(4120, label=label)), columns).splitlines()
+    assert max(len(line) + line.count("東") for line in lines) <= columns
+    first, *rest = dropwhile(lambda line: not line.startswith("Confirm:"), lines[:-1])
+    assert {line[:17] for line in rest} == {"               | "}
+    assert "".join(line[17:] for line in [first, *rest]) == f"{label} (v)"

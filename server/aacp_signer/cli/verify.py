@@ -1,14 +1,15 @@
 """`verify`: the acting agent's eight steps, for a request given as a file."""
 
 import math
+import shutil
+import sys
 import time
 from pathlib import Path
 
 import click
 from msgspec.structs import replace
 
-from aacp_client.keysource import HistoryKeySource
-from aacp_client.keysource.memory import default_state_dir
+from aacp_client.keysource import HistoryKeySource, default_state_dir
 from aacp_client.verifier import (
     Authentic,
     Denial,
@@ -25,7 +26,7 @@ from aacp_protocol.descriptor import Descriptor, parse_descriptor
 from aacp_protocol.limits import MAX_LOA
 from aacp_protocol.rendering import Rendering, render, rendering_text
 from aacp_protocol.request import ConfirmationRequest, parse_request
-from aacp_protocol.text import escape
+from aacp_protocol.text import escape, headed_lines
 from aacp_signer.cli.common import (
     friendly_errors,
     load_input,
@@ -137,8 +138,10 @@ def _report(verified: Authentic, descriptor: Descriptor) -> str:
         "Key": verified.kid,
         "Evidence digest": verified.digest,
     }
-    lines = [f"{heading + ':':<17}{escape(text)}" for heading, text in facts.items()]
-    return "\n".join([*lines, rendering_text(masked(render(descriptor)))])
+    # A script gets each value on one line.
+    columns = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+    lines = headed_lines(((heading, escape(text)) for heading, text in facts.items()), columns)
+    return f"{lines}\n{rendering_text(masked(render(descriptor)), columns)}"
 
 
 def masked(rendering: Rendering) -> Rendering:
