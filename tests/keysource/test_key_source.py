@@ -137,15 +137,13 @@ def start(tmp_path, clock, monkeypatch):
 
 def test_a_revocation_arrives_when_the_cache_time_ends(issuer, start, clock):
     source, kid = start(issuer), issuer.key.kid
-    assert source.resolve_cached(kid, START) is None and issuer.fetches == 0
+    assert issuer.fetches == 0
     assert source.resolve(kid, START) == ResolvedKey(issuer.key, issuer.url)
     issuer.publish(stolen(issuer.key))
     clock.now += CACHE_TIME - 1
-    assert (
-        source.resolve_cached(kid, START) == source.resolve(kid, START) == ResolvedKey(issuer.key, issuer.url)
-    )
+    assert source.resolve(kid, START) == ResolvedKey(issuer.key, issuer.url)
     clock.now += 1
-    assert source.resolve_cached(kid, START) is None and issuer.fetches == 1
+    assert issuer.fetches == 1
     assert source.resolve(kid, START).jwk.compromised
 
 
@@ -196,7 +194,6 @@ def test_an_outage_is_survived_until_the_history_expires_and_then_heals(issuer, 
     assert [source.resolve(kid, START).jwk for _ in range(20)] == [issuer.key] * 20
     assert issuer.fetches == 2 and "HTTP status 503" in caplog.text
     clock.now += 1
-    assert source.resolve_cached(kid, START) is None
     with pytest.raises(KeyUnavailableError, match="HTTP status 503"):
         source.resolve(kid, START)
     issuer.answer = None

@@ -45,11 +45,6 @@ class KeySource(Protocol):
         It may block on the network.
         """
 
-    def resolve_cached(
-        self, kid: str, confirmed_at: float | None, issuers: Collection[str] | None = None
-    ) -> ResolvedKey | None:
-        """Answer at once without I/O, as an event loop needs. None means: call `resolve` on a thread."""
-
 
 class StaticKeySource:
     """Fixed keys by issuer URL, for tests and for keys that were checked elsewhere."""
@@ -63,17 +58,12 @@ class StaticKeySource:
     def resolve(
         self, kid: str, confirmed_at: float | None, issuers: Collection[str] | None = None
     ) -> ResolvedKey:
-        if resolved := self.resolve_cached(kid, confirmed_at, issuers):
-            return resolved
-        raise _unavailable(kid, ())
-
-    def resolve_cached(
-        self, kid: str, confirmed_at: float | None, issuers: Collection[str] | None = None
-    ) -> ResolvedKey | None:
         listings = self._listings.get(kid, [])
         if issuers is not None:
             listings = [listing for listing in listings if listing.issuer_url in issuers]
-        return _best(listings, confirmed_at)
+        if resolved := _best(listings, confirmed_at):
+            return resolved
+        raise _unavailable(kid, ())
 
 
 class HistoryKeySource:
@@ -122,22 +112,14 @@ class HistoryKeySource:
             timeout=timeout,
         )
 
-    def resolve_cached(
-        self, kid: str, confirmed_at: float | None, issuers: Collection[str] | None = None
-    ) -> ResolvedKey | None:
-        now = self._clock()
-        for feed in self._among(issuers):
-            jwk = feed.key(kid, now)
-            if jwk and _holds(jwk, confirmed_at) and not feed.is_due(now):
-                return ResolvedKey(jwk, feed.issuer_url)
-        return None
-
     def resolve(
         self, kid: str, confirmed_at: float | None, issuers: Collection[str] | None = None
     ) -> ResolvedKey:
-        if resolved := self.resolve_cached(kid, confirmed_at, issuers):
-            return resolved
-        feeds = self._among(issuers)
+        feeds, now = self._among(issuers), self._clock()
+        for feed in feeds:
+            jwk = feed.key(kid, now)
+            if jwk and _holds(jwk, confirmed_at) and not feed.is_due(now):
+                return ResolvedKey(jwk, feed.issuer_url)
         # Ask the issuers known to list the key first, so that a routine refresh troubles no other.
         listers = [feed for feed in feeds if feed.lists(kid)]
         for group in (listers, [feed for feed in feeds if feed not in listers]):
