@@ -16,6 +16,7 @@ from aacp_client.agent import (
     ConfirmingClient,
     Dialog,
     EvidenceRefusedError,
+    OutcomeUnknownError,
 )
 
 BOOKING = {
@@ -39,6 +40,8 @@ async def book(api: ConfirmingClient) -> str:
         return "Not booked: the confirmation ran out before it was used. You may ask again."
     except EvidenceRefusedError as error:
         return f"Not booked: the API refused the evidence as {error.outcome}."
+    except OutcomeUnknownError:
+        return "Perhaps booked: the API's answer was lost. List the bookings before trying again."
     return f"Booked as number {response.raise_for_status().json()['number']}."
 
 

@@ -12,6 +12,8 @@ from aacp_client.agent import (
     Dialog,
     EvidenceRefusedError,
     Handoff,
+    NotConfirmedError,
+    OutcomeUnknownError,
     handoff_digests,
 )
 from aacp_protocol.descriptor import parse_descriptor
@@ -102,6 +104,32 @@ async def test_a_denial_stands_when_it_cannot_be_delivered(issuer, answer):
         with pytest.raises(ActionDeniedError):
             await world.book()
     assert len(world.asked) == 1
+
+
+async def test_a_lost_answer_is_not_taken_for_a_call_that_did_not_run(issuer):
+    world = World(issuer, YES)
+
+    async def lose_success(response):
+        if response.is_success:
+            raise httpx.ReadTimeout("lost")
+
+    world.api.http.event_hooks["response"].append(lose_success)
+    with pytest.raises(OutcomeUnknownError, match="ReadTimeout") as raised:
+        await world.book()
+    assert not isinstance(raised.value, NotConfirmedError | httpx.HTTPError)
+    assert len(world.api.ran) == 1
+
+
+async def test_evidence_does_not_follow_the_handlers_redirect(issuer):
+    world = World(issuer, YES)
+    world.api.http.follow_redirects = True
+
+    async def see_other(response):
+        if response.is_success:
+            response.status_code, response.headers["location"] = 303, "/export"
+
+    world.api.http.event_hooks["response"].append(see_other)
+    assert (await world.book()).status_code == 303
 
 
 async def test_a_dialog_knows_an_action_by_its_user_and_content(issuer):

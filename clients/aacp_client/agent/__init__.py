@@ -7,6 +7,7 @@ from aacp_client.agent.errors import (
     ConfirmationUnobtainableError,
     EvidenceRefusedError,
     NotConfirmedError,
+    OutcomeUnknownError,
 )
 from aacp_client.agent.handoff import Handoff, handoff_digests
 from aacp_client.agent.http import ConfirmingClient
@@ -21,5 +22,6 @@ __all__ = [
     "EvidenceRefusedError",
     "Handoff",
     "NotConfirmedError",
+    "OutcomeUnknownError",
     "handoff_digests",
 ]

@@ -29,3 +29,10 @@ class EvidenceRefusedError(NotConfirmedError):
     def __init__(self, outcome: str, detail: str) -> None:
         super().__init__(f"{outcome}: {detail}")
         self.outcome = outcome
+
+
+class OutcomeUnknownError(Exception):
+    """The confirmed call was sent and no answer came, so the action may have run. Find out before retrying.
+
+    It is neither a `NotConfirmedError` nor an httpx error, so that no handler for those repeats a payment.
+    """

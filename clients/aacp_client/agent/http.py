@@ -8,7 +8,12 @@ import msgspec
 
 from aacp_client import wire
 from aacp_client.agent.dialog import Dialog, is_denial
-from aacp_client.agent.errors import ActionDeniedError, ConfirmationStaleError, EvidenceRefusedError
+from aacp_client.agent.errors import (
+    ActionDeniedError,
+    ConfirmationStaleError,
+    EvidenceRefusedError,
+    OutcomeUnknownError,
+)
 from aacp_protocol.descriptor import parse_descriptor
 from aacp_protocol.request import parse_request
 from aacp_protocol.text import escape
@@ -29,7 +34,10 @@ class ConfirmingClient:
         self._stale_retries = stale_retries
 
     async def request(self, method: str, url: httpx.URL | str, **options: Any) -> httpx.Response:
-        """Return the API's own answer, or raise a `NotConfirmedError`. `options` are `build_request`'s."""
+        """Return the API's own answer, or raise `NotConfirmedError` or `OutcomeUnknownError`.
+
+        `options` are those of `build_request`.
+        """
         call = self._http.build_request(method, url, **options)
         await call.aread()  # The same bytes must be sent twice.
         response = await self._http.send(call)
@@ -57,11 +65,21 @@ class ConfirmingClient:
         evidence = await self._dialog.ask(request, descriptor)
         call.headers[wire.EVIDENCE_HEADER] = evidence
         if not is_denial(evidence):
-            return await self._http.send(call)
+            return await self._send_confirmed(call)
         # The API should record the denial, but the user's answer stands whether or not it gets there.
-        with suppress(httpx.TransportError):
-            await self._http.send(call)
+        with suppress(httpx.HTTPError):
+            await self._http.send(call, follow_redirects=False)
         raise ActionDeniedError("the user denied the action")
+
+    async def _send_confirmed(self, call: httpx.Request) -> httpx.Response:
+        try:
+            # A redirect now comes from the handler, which has run. Following it would hand the evidence
+            # to another address, and pass off a refusal from there as the outcome of this call.
+            return await self._http.send(call, follow_redirects=False)
+        except httpx.RequestError as error:
+            raise OutcomeUnknownError(
+                f"the confirmed call got no answer ({type(error).__name__}), and may have taken effect"
+            ) from error
 
 
 def _confirmation_problem(response: httpx.Response) -> _Problem | None:
