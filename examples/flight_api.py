@@ -34,8 +34,6 @@ verifier = Verifier.from_profile(
     audience="https://air.example",
     policy=Policy({"financial": Rule(min_loa=2)}),
     state=SqliteState(DATA / "guard.db"),
-    # This API never sees the user's dialog, so it cannot tell when a new turn begins.
-    denial_hold=600,
 )
 protect(app, verifier=verifier, subject=current_user)
 

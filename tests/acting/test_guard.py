@@ -1,6 +1,7 @@
 import asyncio
 import gzip
 import json
+import math
 import random
 import threading
 
@@ -363,3 +364,15 @@ async def test_a_websocket_cannot_stand_in_for_a_guarded_get(api):
         {"type": "websocket", "path": "/export", "headers": [(b"user", b"alice")]}, None, sent.put
     )
     assert sent.get_nowait()["type"] == "websocket.close"
+
+
+@pytest.mark.parametrize(("options", "later"), [({}, "absent"), ({"denial_hold": math.inf}, "denied")])
+async def test_a_denial_lapses_unless_the_api_follows_the_users_turns(issuer, clock, options, later):
+    api = Api(issuer.verifier(), **options)
+    await api.http.get("/export", headers=issuer.answer(await api.http.get("/export"), decision="denied"))
+    clock.now += 599
+    held = await api.http.get("/export")
+    assert verdict(held)[2:] == ("denied", False)
+    assert ("2027-01-15T08:10:00.000Z" in held.json()["detail"]) == (later == "absent")
+    clock.now += 1
+    assert verdict(await api.http.get("/export"))[2] == later

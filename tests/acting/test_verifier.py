@@ -212,12 +212,12 @@ def test_a_denial_without_the_challenge_changes_nothing(issuer):
 
 @pytest.mark.parametrize(("options", "expected"), [({}, "denied"), ({"denial_hold": 600}, "verified")])
 def test_a_denial_lapses_only_if_asked_to(issuer, clock, options, expected):
-    verifier = issuer.verifier(**options)
+    verifier = issuer.verifier()
     attempt(issuer, verifier, decision="denied")
     clock.now += 599
-    assert outcome(verifier.issue, ACTION, subject="alice") == "denied"
+    assert outcome(verifier.issue, ACTION, subject="alice", **options) == "denied"
     clock.now += 10**8
-    assert outcome(verifier.issue, ACTION, subject="alice") == expected
+    assert outcome(verifier.issue, ACTION, subject="alice", **options) == expected
 
 
 def test_policy_is_by_effect_class(issuer):

@@ -7,14 +7,15 @@ from urllib.parse import parse_qsl, quote
 from starlette.datastructures import Headers
 
 from aacp_client.guard.declaration import Display
-from aacp_client.guard.operations import JSON, Protection, body_name
+from aacp_client.guard.inputs import WHOLE_BODY, body_name, header_key
+from aacp_client.guard.operations import JSON, Protection
 from aacp_client.guard.problems import ProblemError
 from aacp_client.guard.routing import GuardedCall
 from aacp_protocol import ijson
 from aacp_protocol.descriptor import Descriptor, parse_descriptor
+from aacp_protocol.encoding import digest
 from aacp_protocol.errors import InputError, LimitError
 
-_WHOLE_BODY = "body:"
 _PLACE_LABELS = {"path": "In the path", "query": "In the query", "header": "Header"}
 
 
@@ -49,7 +50,8 @@ def _is_private(display: Display | None) -> bool:
 def _parameters(values: dict[str, Any], protection: Protection) -> dict[str, Any]:
     """Show every value unless the API hides it by name: an agent must not be able to add one unseen."""
     parameters = {
-        name: _parameter(name, value, protection.displays.get(name)) for name, value in values.items()
+        name: _parameter(name, value, protection.displays.get(name) or _own_display(name, protection))
+        for name, value in values.items()
     }
     for name, display in protection.displays.items():
         if display.confirm and name not in values:
@@ -59,9 +61,7 @@ def _parameters(values: dict[str, Any], protection: Protection) -> dict[str, Any
     return parameters
 
 
-def _parameter(name: str, value: Any, display: Display | None) -> dict[str, Any]:
-    if display is None:
-        return {"value": value, "confirm": True, "render": {"label": _own_label(name)}}
+def _parameter(name: str, value: Any, display: Display) -> dict[str, Any]:
     render = {
         "label": display.label or name,
         "description": display.description,
@@ -71,14 +71,23 @@ def _parameter(name: str, value: Any, display: Display | None) -> dict[str, Any]
     return {"value": value, "confirm": display.confirm, "render": {k: v for k, v in render.items() if v}}
 
 
+def _own_display(name: str, protection: Protection) -> Display:
+    # An update often has the same value in its path and in its body, and declares it once.
+    namesake = protection.declaration.confirm_parameters.get(name.removeprefix("query:"))
+    is_credential = name.startswith("query:") and name.removeprefix("query:") in protection.credentials
+    return Display(
+        _own_label(name), sensitive=bool(namesake and namesake.sensitive), confirm=not is_credential
+    )
+
+
 def _own_label(name: str) -> str:
     """Label an undeclared value such that a field named "Total price" cannot pose as the declared row."""
-    if name == _WHOLE_BODY:
+    if name == WHOLE_BODY:
         return "Request body"
     place, colon, rest = name.partition(":")
     if colon and place in _PLACE_LABELS:
         return f"{_PLACE_LABELS[place]}: {rest}"
-    return f"Other field: {name.removeprefix(_WHOLE_BODY)}"
+    return f"Other field: {name.removeprefix(WHOLE_BODY)}"
 
 
 def _query_values(query: bytes, protection: Protection) -> dict[str, Any]:
@@ -87,7 +96,9 @@ def _query_values(query: bytes, protection: Protection) -> dict[str, Any]:
     except UnicodeDecodeError:
         raise InputError("must be percent-encoded UTF-8", field="query") from None
     values: dict[str, Any] = {}
-    for name, value in pairs:
+    for name, sent in pairs:
+        # The descriptor goes to the Confirmation Service, which must not learn the caller's API key.
+        value = digest(sent.encode()) if name in protection.credentials else sent
         if name in protection.repeatable:
             values.setdefault(f"query:{name}", []).append(value)
         elif f"query:{name}" in values:
@@ -105,10 +116,7 @@ def _header_values(headers: Headers, protection: Protection) -> dict[str, Any]:
 
 
 def _single(headers: Headers, name: str) -> str | None:
-    # A WSGI bridge reads `x_account` as `x-account`.
-    found = [
-        (key, value) for key, value in headers.items() if key.replace("_", "-") == name.replace("_", "-")
-    ]
+    found = [(key, value) for key, value in headers.items() if header_key(key) == header_key(name)]
     if len(found) > 1 or (found and found[0][0] != name):
         raise InputError("must be sent once, spelt so", field=f"header {name}")
     return found[0][1] if found else None
@@ -127,7 +135,7 @@ def _body_values(body: bytes, headers: Headers, protection: Protection) -> dict[
     if isinstance(content, dict) and content:
         values = {body_name(field): value for field, value in content.items()}
     else:
-        values = {_WHOLE_BODY: content}
+        values = {WHOLE_BODY: content}
     # The same JSON means one thing as a merge patch and another as a JSON patch.
     return values if media_type == JSON else values | {"header:content-type": media_type}
 

@@ -111,3 +111,8 @@ class _UniqueKeyLoader(yaml.SafeLoader):
                 key.tag = self.DEFAULT_SCALAR_TAG
         _unique([(str(key.value), value) for key, value in node.value if key.value != "<<"])
         return node
+
+
+# OpenAPI's YAML has only JSON's types. PyYAML would fail on `example: 0000-00-00` and `enum: [=, <<]`.
+for _tag in ("timestamp", "value", "merge"):
+    _UniqueKeyLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", _UniqueKeyLoader.construct_yaml_str)

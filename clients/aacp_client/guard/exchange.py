@@ -28,6 +28,7 @@ class Exchange:
     descriptor: Descriptor
     subject: str
     handoff_digests: Sequence[str] | None
+    denial_hold: float
 
     def settle(self, headers: Headers) -> Authentic:
         """Return the verified evidence or raise `ProblemError`. Blocks."""
@@ -53,6 +54,7 @@ class Exchange:
                 self.descriptor,
                 subject=self.subject,
                 handoff_digests=self.handoff_digests,
+                denial_hold=self.denial_hold,
                 # A storm of retries with spent evidence must leave room for the user's next action.
                 speculative=not isinstance(failure, AbsentEvidenceError | StaleEvidenceError),
             )

@@ -1,12 +1,11 @@
 """The guard for FastAPI: `confirmed` marks a route, and `protect` enforces the marks."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from fastapi import Depends, FastAPI, Request, params
+from fastapi import Depends, FastAPI, Request, params, routing
 from fastapi.openapi.utils import get_openapi
-from fastapi.routing import RouteContext, iter_route_contexts
 from starlette.middleware import Middleware
 from starlette.routing import BaseRoute, Host, Mount
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -16,6 +15,9 @@ from aacp_client.guard.document import open_document
 from aacp_client.guard.middleware import DECLARATION_KEY, Guard, Lookup
 from aacp_client.guard.operations import Operation, read_operations
 from aacp_client.verifier import Verifier
+
+# Recent FastAPI keeps included routers as a tree. Earlier releases copy their routes into one flat list.
+_flattened: Callable[[Sequence[BaseRoute]], Iterator[Any]] = getattr(routing, "iter_route_contexts", iter)
 
 
 def confirmed(
@@ -70,23 +72,24 @@ def protect(app: FastAPI, *, verifier: Verifier, subject: Lookup[str | None], **
 
 def _operations(routes: Sequence[BaseRoute], prefix: str) -> Iterator[Operation]:
     """Read the routes themselves: `app.openapi()` leaves out hidden routes and mounted applications."""
-    for route in iter_route_contexts(routes):
-        original = route.original_route
+    for route in _flattened(routes):
+        original = getattr(route, "original_route", route)
+        path = prefix + (getattr(route, "path", None) or "")
         if isinstance(original, Mount | Host):
             # Evidence verifies once, so an application with a guard of its own is left to that guard.
             has_guard = isinstance(original.app, FastAPI) and hasattr(original.app.state, "aacp_protected")
-            for operation in _operations(original.routes, prefix + (route.path or "")):
+            for operation in _operations(original.routes, path):
                 yield replace(operation, protection=None) if has_guard else operation
-        elif route.path:
-            yield from read_operations(open_document(_document(route, prefix + route.path)))
+        elif path != prefix:
+            yield from read_operations(open_document(_document(route, path)))
 
 
-def _document(route: RouteContext, template: str) -> dict[str, Any]:
+def _document(route: Any, template: str) -> dict[str, Any]:
     """Describe one route, under a template that keeps converters such as `{name:path}`."""
     extra = getattr(route, "openapi_extra", None) or {}
     document = get_openapi(title="-", version="-", routes=[route]) if EXTENSION in extra else {"paths": {}}
     item = document["paths"].get(route.path_format) or {
-        method.lower(): extra for method in route.methods or ()
+        method.lower(): extra for method in getattr(route, "methods", None) or ()
     }
     return document | {"paths": {template: item}}
 

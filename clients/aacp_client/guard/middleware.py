@@ -45,6 +45,7 @@ class Guard:
 
     `subject` names a call's authenticated user, or returns None. `handoffs` gives the digests of the
     delegation path by which a call came. Either may be a coroutine function; neither can read the body.
+    An API seldom sees the user's turns, so a denial lapses after `denial_hold` seconds.
     """
 
     def __init__(
@@ -56,6 +57,7 @@ class Guard:
         subject: Lookup[str | None],
         handoffs: Lookup[Sequence[str]] | None = None,
         origin: str | None = None,
+        denial_hold: float = 600,
     ) -> None:
         if isinstance(openapi, str | os.PathLike | Mapping):
             openapi = read_operations(
@@ -69,6 +71,7 @@ class Guard:
         self._verifier = verifier
         self._subject = subject
         self._handoffs = handoffs
+        self._denial_hold = denial_hold
         # Never the Host header: the agent chooses it, and the user is shown the location.
         self._origin = _origin_of(verifier.audience) if origin is None else origin.rstrip("/")
         # Threads of its own, so that a stuck database cannot hold up the application's other handlers.
@@ -77,7 +80,7 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             if scope["type"] != "lifespan" and (call := self._find(scope)):
-                scope, receive = await self._admit(call, scope, receive)
+                receive = await self._admit(call, scope, receive)
         except ProblemError as problem:
             answer = problem.response() if scope["type"] == "http" else WebSocketClose(1008)
             await answer(scope, receive, send)
@@ -91,7 +94,7 @@ class Guard:
             scope.get("method", "GET"), _route_path(scope), overridden=_overridden(scope)
         )
 
-    async def _admit(self, call: GuardedCall, scope: Scope, receive: Receive) -> tuple[Scope, Receive]:
+    async def _admit(self, call: GuardedCall, scope: Scope, receive: Receive) -> Receive:
         if scope["type"] != "http":
             raise ProblemError(400, "invalid_call", "a guarded operation cannot be called as a WebSocket")
         request = Request(scope)
@@ -104,7 +107,7 @@ class Guard:
             descriptor = describe(
                 call, origin=self._origin, path=path, query=query, headers=headers, body=body
             )
-            return Exchange(self._verifier, descriptor, subject, handoffs).settle(headers)
+            return Exchange(self._verifier, descriptor, subject, handoffs, self._denial_hold).settle(headers)
 
         try:
             verified = await anyio.to_thread.run_sync(settle, limiter=self._threads)
@@ -117,8 +120,10 @@ class Guard:
             detail = "the guard cannot reach its state, and the operation did not run; send the call again"
             raise ProblemError(503, "guard_unavailable", detail, headers={"retry-after": "1"}) from error
         _log.info("verified %s: evidence digest %s", call.operation, verified.digest)
-        state = {**scope.get("state", {}), "aacp": verified}
-        return {**scope, "state": state, DECLARATION_KEY: call.protection.declaration}, _replay(body, receive)
+        # In place, because outer middleware reads the route and the handler's state from this same scope.
+        request.state.aacp = verified
+        scope[DECLARATION_KEY] = call.protection.declaration
+        return _replay(body, receive)
 
     async def _identify(self, request: Request) -> tuple[str, Sequence[str] | None]:
         try:

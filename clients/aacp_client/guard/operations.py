@@ -8,13 +8,13 @@ from urllib.parse import unquote, urlsplit
 
 from aacp_client.guard.declaration import EXTENSION, Declaration, DeclarationError, Display, parse_declaration
 from aacp_client.guard.document import Node
+from aacp_client.guard.inputs import is_array, read_inputs
 
 JSON = "application/json"
 VARIABLE = re.compile(r"\{([^{}:]+)(?::([^{}]*))?\}")
 """A path variable, with the converter that Starlette allows after its name."""
 
 _METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace", "query")
-_PLACES = ("path:", "query:", "header:", "body:")
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,8 @@ class Protection:
     media_types: frozenset[str]
     repeatable: frozenset[str]
     """The query parameters that are declared as arrays."""
+    credentials: frozenset[str]
+    """The query parameters that are declared as API keys."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ def read_operations(root: Node) -> Iterator[Operation]:
         _refuse_stray_extension(item, template)
         operations = {method.upper(): item[method] for method in _METHODS if method in item.members}
         for method, operation in (operations | item["additionalOperations"].members).items():
-            protection = _protection(operation, item, method, template)
+            protection = _protection(root, item, operation, method, template)
             servers = next(
                 (node["servers"] for node in (operation, item) if node["servers"].raw), root["servers"]
             )
@@ -60,11 +62,6 @@ def read_operations(root: Node) -> Iterator[Operation]:
             _refuse_stray_extension(item[name], f"{name} under {template}")
 
 
-def body_name(field: str) -> str:
-    """Name a body field's parameter, such that no field can pose as a value from another place."""
-    return f"body:{field}" if field.startswith(_PLACES) else field
-
-
 def _refuse_stray_extension(node: Node, where: str, *, allowed: str | None = None) -> None:
     """A misspelt or misplaced declaration would leave its operation open without a word."""
     for name in node.members:
@@ -72,34 +69,27 @@ def _refuse_stray_extension(node: Node, where: str, *, allowed: str | None = Non
             raise DeclarationError(f"{name!r} in {where}: it must be spelt {EXTENSION}, inside an operation")
 
 
-def _protection(operation: Node, item: Node, method: str, template: str) -> Protection | None:
+def _protection(root: Node, item: Node, operation: Node, method: str, template: str) -> Protection | None:
     where = f"{method} {template}"
     _refuse_stray_extension(operation, where, allowed=EXTENSION)
     if EXTENSION not in operation.members:
         return None
     declaration = parse_declaration(operation[EXTENSION].plain(depth=3), where)
-    parameters = [*item["parameters"].elements(), *operation["parameters"].elements()]
-    query = {str(node["name"].raw): node["schema"] for node in parameters if node["in"].raw == "query"}
-    variables = {match[1] for match in VARIABLE.finditer(template)}
+    inputs = read_inputs(operation, item, frozenset(match[1] for match in VARIABLE.finditer(template)), where)
     return Protection(
         declaration,
-        {
-            _placed(name, variables, set(query)): shown
-            for name, shown in declaration.confirm_parameters.items()
-        },
+        {inputs.placed(name): shown for name, shown in declaration.confirm_parameters.items()},
         _media_types(operation, where),
-        frozenset(name for name, schema in query.items() if _is_array(schema)),
+        frozenset(name for name, schema in inputs.query.items() if is_array(schema)),
+        _query_credentials(root, operation),
     )
 
 
-def _placed(name: str, variables: set[str], query: set[str]) -> str:
-    if name.startswith("header:"):
-        return name.lower()
-    if name.startswith("body:") and name != "body:":
-        return body_name(name.removeprefix("body:"))
-    if name in variables:
-        return f"path:{name}"
-    return f"query:{name}" if name in query else name
+def _query_credentials(root: Node, operation: Node) -> frozenset[str]:
+    security = (operation if "security" in operation.members else root)["security"]
+    names = (name for requirement in security.elements() for name in requirement.members)
+    schemes = (root["components"]["securitySchemes"][name] for name in names)
+    return frozenset(str(scheme["name"].raw) for scheme in schemes if scheme["in"].raw == "query")
 
 
 def _media_types(operation: Node, where: str) -> frozenset[str]:
@@ -112,14 +102,6 @@ def _media_types(operation: Node, where: str) -> frozenset[str]:
     if not usable:
         raise DeclarationError(f"{where} takes no JSON body, and the guard can describe no other kind")
     return usable
-
-
-def _is_array(schema: Node, depth: int = 4) -> bool:
-    kind = schema["type"].raw
-    if kind == "array" or (isinstance(kind, list) and "array" in kind):
-        return True
-    choices = (choice for word in ("anyOf", "oneOf", "allOf") for choice in schema[word].elements())
-    return depth > 0 and any(_is_array(choice, depth - 1) for choice in choices)
 
 
 def _bases(servers: Node) -> list[str]:

@@ -6,8 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
-from aacp_client.keysource import HistoryKeySource, KeySource
-from aacp_client.keysource.memory import default_state_dir
+from aacp_client.keysource import HistoryKeySource, KeySource, default_state_dir
 from aacp_client.profile import load_profile
 from aacp_client.verifier.errors import DeniedError, ReplayedEvidenceError
 from aacp_client.verifier.policy import Policy
@@ -16,7 +15,7 @@ from aacp_client.verifier.state import Denial, IssuedRequest, PendingLimits, Sta
 from aacp_client.verifier.steps import SKEW, Authentic, Expectation, authenticate, carries_challenge, judge
 from aacp_protocol import ijson
 from aacp_protocol.descriptor import Descriptor, parse_descriptor
-from aacp_protocol.encoding import digest
+from aacp_protocol.encoding import digest, format_time
 from aacp_protocol.request import DEFAULT_LIFETIME, ConfirmationRequest, new_request
 
 AnyDescriptor = Descriptor | ijson.Document
@@ -35,7 +34,6 @@ class Verifier:
         limits: PendingLimits | None = None,
         lifetime: int = DEFAULT_LIFETIME,
         dialog_time: float = 600,
-        denial_hold: float = math.inf,
         skew: float = SKEW,
         clock: Callable[[], float] = time.time,
     ) -> None:
@@ -46,7 +44,6 @@ class Verifier:
         self._limits = limits or PendingLimits()
         self._lifetime = lifetime
         self._dialog_time = dialog_time
-        self._denial_hold = denial_hold
         self._skew = skew
         self._clock = clock
 
@@ -65,10 +62,12 @@ class Verifier:
         min_loa: int = 0,
         modes: Sequence[str] | None = None,
         handoff_digests: Sequence[str] | None = None,
+        denial_hold: float = math.inf,
         speculative: bool = False,
     ) -> ConfirmationRequest:
         """Make and remember a request. Raises `DeniedError` or `TooManyPendingError` if it may not ask.
 
+        A denial holds until `new_turn`, or for `denial_hold` seconds if that is sooner.
         A `speculative` request, one that will probably go unanswered, gets only half of the limits.
         """
         now = self._clock()
@@ -84,10 +83,9 @@ class Verifier:
             handoff_digests=handoff_digests,
         )
         denied_at = self._state.denied_at(subject, action.digest_without_expiry)
-        if denied_at is not None and now < denied_at + self._denial_hold:
-            raise DeniedError(
-                "the user has denied this action; it can be asked again in the user's next turn"
-            )
+        if denied_at is not None and now < (lapse := denied_at + denial_hold):
+            until = "the user's next turn" if math.isinf(lapse) else format_time(lapse)
+            raise DeniedError(f"the user has denied this action; it cannot be asked again before {until}")
         open_until = now + self._dialog_time + request.lifetime
         keep_until = open_until + request.lifetime + 2 * self._skew
         limits = self._limits.halved() if speculative else self._limits

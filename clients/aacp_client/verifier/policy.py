@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-_HIGHEST_LOA = 5
+from aacp_protocol.limits import MAX_LOA
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,8 +16,8 @@ class Rule:
     require_rendering_digest: bool = True
 
     def __post_init__(self) -> None:
-        if self.min_loa not in range(_HIGHEST_LOA + 1):
-            raise ValueError(f"min_loa must be a whole number from 0 to {_HIGHEST_LOA}")
+        if self.min_loa not in range(MAX_LOA + 1):
+            raise ValueError(f"min_loa must be a whole number from 0 to {MAX_LOA}")
         for name in ("methods", "issuers"):
             # `in` on a string would accept every substring.
             if isinstance(getattr(self, name), str):
