@@ -1,5 +1,6 @@
 """Someone changes the store of a real service, and an auditor holds an earlier checkpoint."""
 
+import json
 import shutil
 import sqlite3
 from contextlib import closing
@@ -78,3 +79,34 @@ def test_with_its_anchor_the_service_stops_and_the_auditor_locates_the_edit(orig
     audit(service.profile, "export", "--out", tmp_path, "--last-signed")
     said = audit(service.profile, "verify", tmp_path, "--since", original.held, status=1).stdout
     assert f"entries {original.target - 1} to " in said
+
+
+def test_a_recovery_is_shown_to_the_auditor_and_followed_by_tail(original, service, tmp_path):
+    def tail():
+        lines = service.cli("audit", "tail", "--cursor", tmp_path / "cursor").stdout.splitlines()
+        return [json.loads(line)["entry"] for line in lines]
+
+    with service.start().client() as client:
+        lost = sign(client)[1]
+    assert lost.digest in str(tail())
+    held = save(tmp_path / "held", audit(service.profile, "checkpoint").stdout)
+    service.stop()
+    store = original.config.sqlite_path
+    for journal in store.parent.glob(f"{store.name}-*"):
+        journal.unlink()
+    for part in (original.directory / "state").glob(f"{store.name}*"):
+        shutil.copy(part, store.parent)
+    recovery = service.cli("store", "recover")
+    assert recovery.returncode == 0, recovery.stderr
+    with service.start().client() as client:
+        later = sign(client)[1]
+
+    followed = tail()
+    assert (followed[0]["type"], later.digest in str(followed)) == ("recovery", True)
+    export = tmp_path / "export"
+    audit(service.profile, "export", "--out", export)
+    assert (
+        "recovered from a backup" in audit(service.profile, "verify", export, "--since", original.held).stdout
+    )
+    assert ": lost: " in audit(service.profile, "verify", export, "--since", held, status=1).stdout
+    assert audit(service.profile, "reconcile", "-", input=lost.digest, status=1).stdout == f"{lost.digest}\n"

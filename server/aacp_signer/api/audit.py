@@ -69,6 +69,9 @@ class AuditService:
         end = min(request.end_index or view.size, view.size)
         if start < end:
             limit = min(request.page_size or _DEFAULT_PAGE, _LARGEST_PAGE)
+            if wanted and start == 0 and len(request.filter.digests) <= _FEW_DIGESTS:
+                # Most searches end on their first page, and need not queue for the helper process.
+                limit = min(limit, _SMALL_PAGE)
             large = min(limit, end - start) > _SMALL_PAGE or len(request.filter.digests) > _FEW_DIGESTS
             query = Query(start, end, limit, wanted, view.issuers)
             answer.MergeFromString(await self._log.helper.run(encoded_page, query, large=large))

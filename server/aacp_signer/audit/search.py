@@ -1,19 +1,21 @@
 """Reads one page of entries, by position or through the index. The work of a call is bounded."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby, islice
+from os.path import commonprefix
 
 import msgspec
 
-from aacp_protocol.encoding import parse_time
+from aacp_protocol.encoding import format_time, parse_time
 from aacp_protocol.errors import InputError
 from aacp_signer.audit import index
 from aacp_signer.audit.index import ALL_TIME, BLOCK, SEGMENT, Terms, terms_of
 from aacp_signer.store import audit as queries
 from aacp_signer.store import audit_index
 from aacp_signer.store.audit import StoredEntry
-from aacp_signer.store.audit_index import RANGES_PER_QUERY, Segment, Window
+from aacp_signer.store.audit_index import RANGES_PER_QUERY, Window
 from aacp_signer.store.store import Store
 from aacp_signer.store.transaction import Transaction
 
@@ -21,6 +23,8 @@ _MAX_PAGE_BYTES = 3 << 20
 _MAX_SCANNED = 16384
 _MAX_SEGMENTS = 1024
 _MAX_LOOKUPS = 65536
+_READ_AHEAD = 16
+_YEAR_3000 = 32_503_680_000
 _RANGE = 4 * BLOCK
 
 # Every auditor needs these to verify a checkpoint, and they say nothing of any issuer or caller.
@@ -58,6 +62,11 @@ class Filter:
             shortest = min(condition.values, key=len)
             if all(shortest in value for value in condition.values):
                 return msgspec.json.encode(shortest)[1:-1]
+        start, end = self.times
+        if 0 <= start <= end < _YEAR_3000:
+            # A millisecond either way, for rounding.
+            bounds = [format_time(start - 0.001), format_time(end + 0.001)]
+            return b'"time":"' + commonprefix(bounds).encode()  # noqa: RUF071
         return b"{"
 
 
@@ -123,11 +132,9 @@ def _candidates(transaction: Transaction, wanted: Filter, start: int, end: int) 
     """Short runs of positions, in order, outside which nothing matches."""
     indexed = audit_index.segment_count(transaction)
     window = Window(start // SEGMENT, min(indexed - 1, (end - 1) // SEGMENT), *wanted.times)
-    lookup = _Lookup(transaction, wanted, window)
-    for segment in audit_index.segments(transaction, window):
-        base = segment.number * SEGMENT
-        blocks = enumerate(sorted(lookup.blocks(segment)))
-        for _, neighbours in groupby(blocks, key=lambda pair: pair[1] - pair[0]):
+    for number, blocks in _Lookup(transaction, wanted, window).segments():
+        base = number * SEGMENT
+        for _, neighbours in groupby(enumerate(sorted(blocks)), key=lambda pair: pair[1] - pair[0]):
             run = [block for _, block in neighbours]
             yield from _cut(max(start, base + run[0] * BLOCK), min(end, base + (run[-1] + 1) * BLOCK))
     yield from _cut(max(start, indexed * SEGMENT), end)
@@ -138,34 +145,45 @@ def _cut(start: int, end: int) -> Iterator[range]:
 
 
 class _Lookup:
-    """Fetches a part for the whole window at once, when a segment first needs it."""
+    """The rarest condition picks the segments. The other conditions' parts are read only around those."""
 
     def __init__(self, transaction: Transaction, wanted: Filter, window: Window) -> None:
         self._transaction = transaction
         self._window = window
         self._conditions = [list(map(index.locate, condition.values)) for condition in wanted.conditions]
-        self._parts: dict[int, dict[int, bytes]] = {}
+        self._parts: dict[int, dict[int, bytes]] = defaultdict(dict)
 
-    def blocks(self, segment: Segment) -> set[int]:
-        blocks: set[int] | None = None
-        for places in self._conditions:
-            hits: set[int] = set()
-            for part, checksum in places:
-                if checksum in (data := self._part(part).get(segment.number, b"")):
-                    hits.update(index.blocks_with(data, checksum))
-            blocks = hits if blocks is None else blocks & hits
-            if not blocks:
-                return blocks
-        if blocks is None:
+    def segments(self) -> Iterator[tuple[int, set[int]]]:
+        """The number of each segment that may hold a match, with the blocks that may."""
+        first, last, start, end = self._window
+        timed = (start, end) != ALL_TIME
+        during = audit_index.segments(self._transaction, self._window) if timed else []
+        edges = {each.number for each in during if each.earliest < start or each.latest >= end}
+        numbers = [each.number for each in during] if timed else range(first, last + 1)
+        for number in self._with_rarest() if self._conditions else numbers:
             blocks = set(range(SEGMENT // BLOCK))
-        start, end = self._window.start_time, self._window.end_time
-        if segment.earliest < start or segment.latest >= end:
-            alone = Window(segment.number, segment.number, start, end)
-            times = audit_index.parts(self._transaction, alone, index.TIMES_PART)
-            blocks &= index.blocks_during(times.get(segment.number, b""), start, end)
-        return blocks
+            for places in self._conditions:
+                blocks &= self._blocks_with(number, places)
+            if blocks and number in edges:
+                blocks &= index.blocks_during(self._part(number, index.TIMES_PART), start, end)
+            yield number, blocks
 
-    def _part(self, part: int) -> dict[int, bytes]:
-        if part not in self._parts:
-            self._parts[part] = audit_index.parts(self._transaction, self._window, part)
-        return self._parts[part]
+    def _with_rarest(self) -> list[int]:
+        found: set[int] = set()
+        for part, checksum in self._conditions[0]:
+            if part not in self._parts:
+                self._parts[part] = audit_index.parts(self._transaction, self._window, part)
+            found.update([number for number, data in self._parts[part].items() if checksum in data])
+        return sorted(found)
+
+    def _blocks_with(self, number: int, places: list[tuple[int, bytes]]) -> set[int]:
+        hits: set[int] = set()
+        for part, checksum in places:
+            hits.update(index.blocks_with(self._part(number, part), checksum))
+        return hits
+
+    def _part(self, number: int, part: int) -> bytes:
+        if number not in self._parts[part]:
+            ahead = self._window._replace(first=number, last=number + _READ_AHEAD)
+            self._parts[part] |= audit_index.parts(self._transaction, ahead, part)
+        return self._parts[part].get(number, b"")

@@ -66,6 +66,7 @@ def _quoted(value: object) -> str:
 @audit_errors
 def search(limit: int | None, as_json: bool, profile_path: Path | None, **wanted: Any) -> None:
     """List the entries that match every option given, oldest first."""
+    from aacp_client.audit.remote import PAGE_SIZE
     from aacp_protocol.v1.audit_pb2 import EntryFilter
 
     if "" in (*wanted.values(), *wanted["digests"]):
@@ -76,7 +77,7 @@ def search(limit: int | None, as_json: bool, profile_path: Path | None, **wanted
         if text:
             getattr(where, name).FromMicroseconds(round(parse_cli_time(text) * 1e6))
     with remote_log(profile_path) as log:
-        rows = islice(log.search(where, size=min(limit or 500, 500)), limit)
+        rows = islice(log.search(where, size=min(limit or PAGE_SIZE, PAGE_SIZE)), limit)
         count = _echo_array(map(_json_line, rows)) if as_json else _echo_lines(map(_text_line, rows))
     if not count:
         click.echo("no entry matches", err=True)
