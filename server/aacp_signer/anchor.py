@@ -4,18 +4,20 @@ A store restored from a backup is consistent in itself, yet it reopens request-i
 Only something that was not restored with it can tell.
 """
 
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from aacp_protocol.reasons import Reason, RefusalError
-from aacp_signer.config import convert, plain
+from aacp_signer.config import ServiceConfig, convert, plain
 from aacp_signer.errors import SetupError
 from aacp_signer.files import file_lock, write_durably
-from aacp_signer.store.records import IssuerRecord, KeyRecord, State, Suspension, TrustKeyRecord
+from aacp_signer.recovery.reinstate import AnchoredState, Reinstatement
+from aacp_signer.store.records import State
 from aacp_signer.store.store import Store, restored
 from aacp_signer.store.transaction import Transaction
 
@@ -31,14 +33,9 @@ class Position(msgspec.Struct, frozen=True):
     state_version: int
 
 
-class AnchoredState(msgspec.Struct, frozen=True):
-    """What recovery brings back. It holds nothing secret."""
-
-    format: int
-    issuers: list[IssuerRecord]
-    keys: list[KeyRecord]
-    trust_keys: list[TrustKeyRecord]
-    suspensions: list[Suspension]
+class Memory(NamedTuple):
+    position: Position
+    state: AnchoredState
 
 
 class Anchor:
@@ -53,19 +50,39 @@ class Anchor:
         """
         with self.locked():
             held = self.position()
+            if held is not None:
+                self._reconcile(store, held)
             with store.read() as transaction:
                 state, head = transaction.state(), transaction.head
-                sound = held is None or extends(transaction, held)
+                # Asked again, since the store may have been replaced between the two transactions.
+                if held is not None and not extends(transaction, held):
+                    raise restored()
                 last = transaction.leaf_hash(head.size - 1)
-            if not sound:
-                store.halt()
-                raise restored()
             if held is None or held.state_version != state.version:
                 self.write("state.json", _anchored(state))
             position = Position(FORMAT, state.deployment.id, head.epoch, head.size, last, state.version)
             if position != held:
                 self.write("position.json", position)
             return state
+
+    def _reconcile(self, store: Store, held: Position) -> None:
+        """Halt a restored store. Give a recovered one whatever this anchor alone remembers."""
+        with store.read(even_if_halted=True) as transaction:
+            if transaction.head.halted:
+                raise restored()
+            sound, epoch, lost = extends(transaction, held), transaction.head.epoch, forked(transaction, held)
+        if not sound:
+            store.halt(epoch)
+            raise restored()
+        if lost and (anchored := self.state()):
+            with store.write() as transaction:
+                actor, skew = f"anchor:{socket.gethostname()}", ServiceConfig().skew
+                Reinstatement(transaction, now=store.clock(), skew=skew, actor=actor).apply(anchored)
+
+    def recall(self) -> Memory | None:
+        """None if nothing was ever recorded here. It only reads, so it serves for a copy too."""
+        position, state = self.position(), self.state()
+        return Memory(position, state) if position and state else None
 
     def position(self) -> Position | None:
         position: Position | None = self.read("position.json", Position)
@@ -93,7 +110,9 @@ class Anchor:
         except FileNotFoundError:
             return None
         except msgspec.DecodeError as error:
-            raise SetupError(f"the anchor file {path} is damaged: {error}") from error
+            raise SetupError(
+                f"the anchor file {path} is damaged ({error}); restore it or move it away"
+            ) from error
 
     def write(self, name: str, value: msgspec.Struct) -> None:
         write_durably(self.directory / name, msgspec.json.encode(plain(value)))
@@ -109,7 +128,12 @@ def extends(transaction: Transaction, held: Position) -> bool:
     if head.epoch != held.epoch:
         # A later epoch is one that an operator began by recovering.
         return head.epoch > held.epoch
-    return head.size >= held.size and transaction.leaf_hash(held.size - 1) == held.last_leaf_hash
+    return not forked(transaction, held)
+
+
+def forked(transaction: Transaction, held: Position) -> bool:
+    """Whether the anchor saw entries that the store lacks."""
+    return transaction.head.size < held.size or transaction.leaf_hash(held.size - 1) != held.last_leaf_hash
 
 
 def _anchored(state: State) -> AnchoredState:

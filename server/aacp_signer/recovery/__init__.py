@@ -1,0 +1,1 @@
+"""Backing up, restoring, recovering and moving the store."""

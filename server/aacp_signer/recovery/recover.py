@@ -1,0 +1,93 @@
+"""Lets a restored store go on, as a new log that keeps the old entries."""
+
+import re
+import secrets
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from aacp_protocol.encoding import format_time
+from aacp_protocol.entries import RecoveryEntry
+from aacp_signer.anchor import Anchor, Memory, extends, forked
+from aacp_signer.audit.check import check_log
+from aacp_signer.config import Config
+from aacp_signer.errors import SetupError
+from aacp_signer.recovery.reinstate import Reinstatement
+from aacp_signer.store.audit import forget_derived
+from aacp_signer.store.store import Store
+from aacp_signer.store.transaction import Transaction
+
+
+def recover(
+    config: Config, store: Store, other_anchors: Sequence[Path], *, without_anchor: bool, actor: str
+) -> RecoveryEntry | None:
+    """One commit, which leaves every issuer without a live key. None if the store needed no recovery."""
+    store.upgrade()
+    memories = _recall(config, other_anchors, without_anchor)
+    with store.read(even_if_halted=True) as transaction:
+        needed = _is_behind(transaction, memories)
+    # A new checkpoint would vouch for whatever the entries say now.
+    if needed and (problems := check_log(store)):
+        raise SetupError(f"{problems[0]} Then restore a sound backup, and recover that")
+    with store.write(even_if_halted=True) as transaction:
+        now, entry = store.clock(), None
+        if _is_behind(transaction, memories):
+            entry = _start_epoch(transaction, memories, now, actor)
+        reinstatement = Reinstatement(transaction, now=now, skew=config.service.skew, actor=actor)
+        for memory in memories:
+            if entry is not None or forked(transaction, memory.position):
+                reinstatement.apply(memory.state)
+        if entry is not None:
+            # What they signed after the backup is in no log, so they must sign no more.
+            for key in transaction.state().keys.values():
+                if key.live:
+                    reinstatement.changes(key.issuer).retire(key)
+    return entry
+
+
+def _recall(config: Config, others: Sequence[Path], without_anchor: bool) -> list[Memory]:
+    """Newest first, so that a key's window ends where it truly did."""
+    memories = []
+    for directory in (config.anchor_path, *others):
+        if memory := Anchor(directory).recall():
+            memories.append(memory)
+        elif directory in others:
+            raise SetupError(f"{directory} holds no anchor; it is the directory with position.json")
+    if not (memories or without_anchor):
+        raise SetupError(
+            f"{config.anchor_path} holds no anchor, so revocations made since the backup cannot be applied "
+            "again. Name another replica's with --anchor, or if all are lost, add --without-anchor"
+        )
+    return sorted(memories, key=lambda memory: (memory.position.epoch, memory.position.size), reverse=True)
+
+
+def _is_behind(transaction: Transaction, memories: list[Memory]) -> bool:
+    # Every anchor is looked at, since one of another deployment is refused here.
+    sound = [extends(transaction, memory.position) for memory in memories]
+    return transaction.head.halted or not all(sound)
+
+
+def _start_epoch(transaction: Transaction, memories: list[Memory], now: float, actor: str) -> RecoveryEntry:
+    head, state = transaction.head, transaction.state()
+    previous = state.deployment.origin
+    entry = RecoveryEntry(
+        time=format_time(now),
+        previous_origin=previous,
+        origin=re.sub(r"/recovered-[0-9a-f]{8}$", "", previous) + f"/recovered-{secrets.token_hex(4)}",
+        anchored_size=memories[0].position.size if memories else head.size,
+        actor=actor,
+    )
+    forget_derived(transaction)
+    # Verifiers refuse a sequence that falls. The clock outranks earlier recoveries that no anchor recalls.
+    head.epoch = max(head.epoch, int(now // 60), *(memory.position.epoch for memory in memories)) + 1
+    head.halted = False
+    position = transaction.append(entry)
+    # The policy is logged afresh, since the lost entries may have held the last change.
+    transaction.save(replace(state.deployment, origin=entry.origin, policy_digest=""))
+    for issuer in state.issuers.values():
+        transaction.save(replace(issuer, position=position))
+    # An old history lacks the revocations, and sweeping an intent that became a key would destroy the key.
+    for stale in (*state.histories.values(), *state.intents):
+        transaction.delete(stale)
+    return entry
