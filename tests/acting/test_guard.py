@@ -116,7 +116,7 @@ async def test_calls_that_a_handler_can_tell_apart_have_different_digests(api):
         *[
             ("POST", target, 404)
             for target in (
-                "/bookings/",
+                "/bookings//",
                 "//bookings",
                 "/api//v1/bookings",
                 "/Bookings",
@@ -142,6 +142,7 @@ async def test_calls_that_a_handler_can_tell_apart_have_different_digests(api):
                 "/CARDS/;/close",
             )
         ],
+        ("POST", "/bookings/", 307),
         ("DELETE", "/bookings/ALL", 404),
         ("HEAD", "/export", 405),
         ("HEAD", "/Export/", 404),

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Depends, FastAPI, Header, Request
 from fastapi.security import APIKeyQuery
 from pydantic import BaseModel, Field
 
+from aacp_client.agent import ConfirmingClient, Dialog
 from aacp_client.guard import DeclarationError
 from aacp_client.guard.fastapi import confirmed, protect
 from aacp_protocol.rendering import render
@@ -150,6 +151,39 @@ async def test_outer_middleware_sees_what_the_route_and_the_guard_left_in_the_sc
     first = await client(app).post(URL, json=TRANSFER)
     await client(app).post(URL, json=TRANSFER, headers=issuer.answer(first))
     assert logged == [({"account": "7"}, 19.99, "alice")]
+
+
+@pytest.mark.parametrize("target", ["/v1/orders?a=%C3%A9", "/v1/orders/7/pay/?a=%C3%A9"])
+async def test_a_trailing_slash_is_redirected_as_the_framework_would(issuer, target):
+    app, router = FastAPI(), APIRouter(prefix="/v1/orders")
+    protect(app, verifier=issuer.verifier(), subject=user)
+    for path in ("/", "/{number}/pay"):
+        router.post(path, **confirmed("order"))(lambda a: a)
+    app.include_router(router)
+
+    async def accept(request, descriptor):
+        return issuer.sign(request, descriptor)
+
+    http = client(app)
+    http.follow_redirects = True
+    assert (await ConfirmingClient(http, Dialog(accept)).request("POST", target)).json() == "é"
+
+
+async def test_the_user_is_asked_about_the_route_that_fastapi_will_run(issuer):
+    app = FastAPI()
+    protect(app, verifier=issuer.verifier(), subject=user)
+    app.post("/orders/{number:int}", **confirmed("by_number"))(lambda: "ran")
+    app.post("/orders/{name}", **confirmed("by_name"))(lambda: "ran")
+    app.post("/tips/{amount:float}", **confirmed("tip"))(lambda: "ran")
+    app.post("/tips/{name}")(lambda: "open")
+    app.post("/users/{name}", openapi_extra={"x-aacp": {"type": "user"}})(lambda: "ran")
+    app.post("/users/me")(lambda: "shadowed")
+    app.post("/files/{name:path}", openapi_extra={"x-aacp": {"type": "file"}})(lambda: "ran")
+    app.post("/files/{name:path}/stat")(lambda: "shadowed")
+    assert asked(await client(app).post("/files/a/stat"))[1].type == "file"
+    targets = {"/orders/7": "by_number", "/orders/a": "by_name", "/tips/1.5": "tip", "/users/me": "user"}
+    assert {target: asked(await client(app).post(target))[1].type for target in targets} == targets
+    assert (await client(app).post("/tips/draft")).json() == "open"
 
 
 async def test_anchors_and_scalars_that_only_yaml_1_1_finds_special(from_yaml):

@@ -2,7 +2,7 @@
 
 from email.message import Message
 from typing import Any
-from urllib.parse import parse_qsl, quote
+from urllib.parse import parse_qsl
 
 from starlette.datastructures import Headers
 
@@ -30,7 +30,7 @@ def describe(
     if any(_is_private(protection.displays.get(name)) for name in values):
         location = origin + call.operation.template
     else:
-        location = origin + quote(path, safe="/:@!$&'()*+,;=")
+        location = origin + path
     values |= _query_values(query, protection) | _header_values(headers, protection)
     values |= _body_values(body, headers, protection)
     action = {

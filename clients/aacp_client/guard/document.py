@@ -115,4 +115,4 @@ class _UniqueKeyLoader(yaml.SafeLoader):
 
 # OpenAPI's YAML has only JSON's types. PyYAML would fail on `example: 0000-00-00` and `enum: [=, <<]`.
 for _tag in ("timestamp", "value", "merge"):
-    _UniqueKeyLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", _UniqueKeyLoader.construct_yaml_str)
+    _UniqueKeyLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)

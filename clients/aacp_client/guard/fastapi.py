@@ -7,7 +7,7 @@ from typing import Any
 from fastapi import Depends, FastAPI, Request, params, routing
 from fastapi.openapi.utils import get_openapi
 from starlette.middleware import Middleware
-from starlette.routing import BaseRoute, Host, Mount
+from starlette.routing import BaseRoute, Host, Mount, compile_path
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from aacp_client.guard.declaration import EXTENSION, DeclarationError, parse_declaration
@@ -57,9 +57,8 @@ def protect(app: FastAPI, *, verifier: Verifier, subject: Lookup[str | None], **
 
     def build(inner: ASGIApp) -> ASGIApp:
         try:
-            return Guard(
-                inner, openapi=_operations(app.routes, ""), verifier=verifier, subject=subject, **options
-            )
+            operations = _without_shadowed(_operations(app.routes, ""))
+            return Guard(inner, openapi=operations, verifier=verifier, subject=subject, **options)
         except DeclarationError as error:
             return _Broken(error)
 
@@ -82,6 +81,23 @@ def _operations(routes: Sequence[BaseRoute], prefix: str) -> Iterator[Operation]
                 yield replace(operation, protection=None) if has_guard else operation
         elif path != prefix:
             yield from read_operations(open_document(_document(route, path)))
+
+
+def _without_shadowed(operations: Iterator[Operation]) -> Iterator[Operation]:
+    """FastAPI takes the first route that matches, so an open one behind a guarded one is no way past it."""
+    guarded: list[Operation] = []
+    for operation in operations:
+        if operation.protection:
+            guarded.append(operation)
+        if operation.protection or not any(_covers(earlier, operation) for earlier in guarded):
+            yield operation
+
+
+def _covers(earlier: Operation, later: Operation) -> bool:
+    spans_more = ":path}" in later.template and not earlier.template.endswith(":path}")
+    if spans_more or earlier.method != later.method:
+        return False
+    return bool(compile_path(earlier.template)[0].match(later.template))
 
 
 def _document(route: Any, template: str) -> dict[str, Any]:

@@ -5,9 +5,10 @@ import logging
 import os
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 import anyio
 import anyio.to_thread
@@ -90,9 +91,21 @@ class Guard:
             await self._app(scope, receive, send)
 
     def _find(self, scope: Scope) -> GuardedCall | None:
-        return self._router.find(
-            scope.get("method", "GET"), _route_path(scope), overridden=_overridden(scope)
-        )
+        method, path = scope.get("method", "GET"), _route_path(scope)
+        try:
+            return self._router.find(method, path, overridden=_overridden(scope))
+        except ProblemError as problem:
+            # Callers rely on the redirect with which frameworks answer a missing or extra trailing slash.
+            other = path.removesuffix("/") if path.endswith("/") else f"{path}/"
+            if problem.status == 404 and self._is_guarded(method, other):
+                raise _redirect(scope, other) from None
+            raise
+
+    def _is_guarded(self, method: str, path: str) -> bool:
+        with suppress(ProblemError):
+            # A browser would take a location that begins with two slashes for another host.
+            return not path.startswith("//") and self._router.find(method, path) is not None
+        return False
 
     async def _admit(self, call: GuardedCall, scope: Scope, receive: Receive) -> Receive:
         if scope["type"] != "http":
@@ -102,7 +115,7 @@ class Guard:
         body = await _read_body(Request(scope, receive))
 
         def settle() -> Authentic:
-            path = scope.get("root_path", "").rstrip("/") + _route_path(scope)
+            path = _url_path(scope, _route_path(scope))
             query, headers = scope["query_string"], request.headers
             descriptor = describe(
                 call, origin=self._origin, path=path, query=query, headers=headers, body=body
@@ -157,6 +170,16 @@ def _route_path(scope: Scope) -> str:
     path: str = scope["path"]
     root = scope.get("root_path", "")
     return path.removeprefix(root) if f"{path}/".startswith(f"{root}/") else path
+
+
+def _url_path(scope: Scope, route_path: str) -> str:
+    return quote(scope.get("root_path", "").rstrip("/") + route_path, safe="/:@!$&'()*+,;=")
+
+
+def _redirect(scope: Scope, route_path: str) -> ProblemError:
+    query = scope["query_string"].decode("latin-1")
+    location = _url_path(scope, route_path) + (f"?{query}" if query else "")
+    return ProblemError(307, "trailing_slash", "send the call to `Location`", headers={"location": location})
 
 
 def _overridden(scope: Scope) -> bool:

@@ -21,6 +21,7 @@ from aacp_client.guard.problems import ProblemError
 # Matching runs on the event loop, and takes time in proportion to the path.
 _MAX_PATH = 2048
 _DECODINGS = 3
+_CONVERTERS = ("path", "int", "float", "uuid")
 _BLANK = "".join(map(chr, range(0x21)))
 
 
@@ -38,7 +39,8 @@ class _Route:
         # Starlette's compiler takes only identifiers as names.
         numbers = itertools.count()
         self.template = VARIABLE.sub(
-            lambda match: f"{{v{next(numbers)}{':path' if match[2] == 'path' else ''}}}", operation.template
+            lambda match: f"{{v{next(numbers)}:{match[2] if match[2] in _CONVERTERS else 'str'}}}",
+            operation.template,
         )
         self.exact = compile_path(self.template)[0]
         folded = _resolve(_fold(self.template))
@@ -110,7 +112,9 @@ class Router:
 def _call(route: _Route, path: str) -> GuardedCall:
     match, protection = route.exact.match(path), route.operation.protection
     assert match and protection
-    return GuardedCall(route.operation, protection, dict(zip(route.names, match.groups(), strict=True)))
+    return GuardedCall(
+        route.operation, protection, dict(zip(route.names, match.groupdict().values(), strict=True))
+    )
 
 
 def _narrowest(routes: list[_Route]) -> list[_Route]:
