@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from aacp_client.audit.durable import exclusive, replace_file
+from aacp_protocol.errors import InputError
 from aacp_protocol.note import KeyType, parse_note_key, require_key_name
 from aacp_protocol.text import escape
 from aacp_signer.cli.audit_options import DIRECTORY, FILE, audit_errors
@@ -66,7 +67,10 @@ def witness(
             limit_concurrency=256,
             timeout_graceful_shutdown=5,
         )
-        config.load()
+        try:
+            config.load()
+        except OSError as error:
+            raise InputError(f"cannot serve HTTPS with {certificate} and {tls_key}: {error}") from None
         replace_file(directory / "witness.vkey", f"{cosigner.key.encode()}\n".encode())
         url = f"{'https' if certificate else 'http'}://{listen.with_port(port.getsockname()[1])}"
         click.echo(escape(f"witness listening at {url}"), err=True)
