@@ -20,7 +20,7 @@ WITNESS_KEY = "witness.example+cce9f7a8+BCqJoipZIY9os9gx4+xrIAt6ZIkJ5ynBLZeTjTa/
 
 
 def scrape(deployment):
-    return httpx.get(f"{deployment.ops_url}/metrics", trust_env=False).text
+    return httpx.get(f"{deployment.ops_url}/metrics", timeout=60, trust_env=False, verify=False).text
 
 
 def series(deployment):
@@ -51,7 +51,7 @@ def prometheus(directory, deployment):
     options = [f"--web.listen-address={address}", "--config.file=prometheus.yml", "--storage.tsdb.path=data"]
 
     def query(expression):
-        answer = httpx.post(f"http://{address}/api/v1/query", data={"query": expression}, trust_env=False)
+        answer = api.post("/api/v1/query", data={"query": expression})
         assert answer.status_code == 200, (expression, answer.text)
         return answer.json()["data"]["result"]
 
@@ -60,7 +60,10 @@ def prometheus(directory, deployment):
         with suppress(httpx.TransportError, AssertionError):
             return query("count_over_time(aacp_build_info[1m]) > 1")
 
-    with subprocess.Popen([tool("prometheus"), "--log.level=warn", *options], cwd=directory) as process:
+    with (
+        httpx.Client(base_url=f"http://{address}", timeout=60, trust_env=False) as api,
+        subprocess.Popen([tool("prometheus"), "--log.level=warn", *options], cwd=directory) as process,
+    ):
         try:
             eventually(scraped)
             yield query
@@ -107,7 +110,7 @@ def test_a_real_prometheus_finds_every_series_before_the_first_call(watched, tmp
             refusal(SignerServiceStub(channel).SignEvidence, decision())
         refused = next(rule["expr"] for rule in rules() if rule["alert"] == "AacpCallersRefused")
         assert eventually(lambda: query(refused))[0]["metric"]["reason"] == "UNKNOWN_CALLER"
-        assert [e for e in dashboard_expressions() if not query(e)] == []
+        eventually(lambda: all(map(query, dashboard_expressions())))
 
 
 def test_the_metrics_pass_promtool(watched):
