@@ -93,6 +93,19 @@ def test_an_ambiguous_certificate_is_nobody(connect, names):
     assert refusal(connect(*names).SignEvidence, decision())[:2] == ("UNAUTHENTICATED", "NO_IDENTITY")
 
 
+def test_a_front_end_learns_the_rules_of_its_own_issuers_only(connect):
+    narrow, wide, operator = (
+        list(connect(name).WhoAmI(pb.WhoAmIRequest()).issuer_policies)
+        for name in ("narrow", "wide", "operator")
+    )
+    dev = pb.IssuerPolicy(name="dev", max_lifetime_seconds=3600)
+    required = {"payment": pb.ParameterNames(names=["payee"])}
+    strict = pb.IssuerPolicy(
+        name="strict", max_lifetime_seconds=3600, min_loa=3, required_parameters=required
+    )
+    assert (narrow, wide, operator) == ([dev], [dev, strict], [])
+
+
 def test_outcomes_outside_the_scope_stay_hidden(connect):
     message = decision(asked={"audience": "https://other.example"})
     connect("wide").SignEvidence(message)

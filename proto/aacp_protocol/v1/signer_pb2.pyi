@@ -536,6 +536,7 @@ class WhoAmIResponse(_message.Message):
     GRANTS_FIELD_NUMBER: _builtins.int
     DEFAULT_ISSUER_FIELD_NUMBER: _builtins.int
     DEV_FIELD_NUMBER: _builtins.int
+    ISSUER_POLICIES_FIELD_NUMBER: _builtins.int
     identity: _builtins.str
     """The certificate's one URI SAN, else its one DNS SAN."""
     certificate_fingerprint: _builtins.str
@@ -548,6 +549,10 @@ class WhoAmIResponse(_message.Message):
     def grants(self) -> _containers.RepeatedCompositeFieldContainer[Global___Grant]:
         """What the caller may do. Empty for a caller that the policy does not name."""
 
+    @_builtins.property
+    def issuer_policies(self) -> _containers.RepeatedCompositeFieldContainer[Global___IssuerPolicy]:
+        """The rules of each issuer for which the caller is a front-end. Check them before asking a user."""
+
     def __init__(
         self,
         *,
@@ -556,14 +561,96 @@ class WhoAmIResponse(_message.Message):
         grants: _abc.Iterable[Global___Grant] | None = ...,
         default_issuer: _builtins.str = ...,
         dev: _builtins.bool = ...,
+        issuer_policies: _abc.Iterable[Global___IssuerPolicy] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate_fingerprint", b"certificate_fingerprint", "default_issuer", b"default_issuer", "dev", b"dev", "grants", b"grants", "identity", b"identity"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate_fingerprint", b"certificate_fingerprint", "default_issuer", b"default_issuer", "dev", b"dev", "grants", b"grants", "identity", b"identity", "issuer_policies", b"issuer_policies"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___WhoAmIResponse: _TypeAlias = WhoAmIResponse  # noqa: Y015
+
+@_typing.final
+class IssuerPolicy(_message.Message):
+    """What an issuer demands of the decisions it signs."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class RequiredParametersEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___ParameterNames: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___ParameterNames | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    NAME_FIELD_NUMBER: _builtins.int
+    MAX_LIFETIME_SECONDS_FIELD_NUMBER: _builtins.int
+    MIN_LOA_FIELD_NUMBER: _builtins.int
+    REQUIRED_PARAMETERS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """The issuer's name."""
+    max_lifetime_seconds: _builtins.int
+    """The longest lifetime of a request."""
+    min_loa: _builtins.int
+    """The least assurance of a confirmation."""
+    @_builtins.property
+    def required_parameters(self) -> _containers.MessageMap[_builtins.str, Global___ParameterNames]:
+        """By action type, the parameters that a confirmed descriptor must have, with confirm: true."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        max_lifetime_seconds: _builtins.int = ...,
+        min_loa: _builtins.int = ...,
+        required_parameters: _abc.Mapping[_builtins.str, Global___ParameterNames] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["max_lifetime_seconds", b"max_lifetime_seconds", "min_loa", b"min_loa", "name", b"name", "required_parameters", b"required_parameters"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___IssuerPolicy: _TypeAlias = IssuerPolicy  # noqa: Y015
+
+@_typing.final
+class ParameterNames(_message.Message):
+    """Some of a descriptor's parameters."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAMES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Keys of the descriptor's "parameters"."""
+
+    def __init__(
+        self,
+        *,
+        names: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["names", b"names"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ParameterNames: _TypeAlias = ParameterNames  # noqa: Y015
 
 @_typing.final
 class Grant(_message.Message):

@@ -3,10 +3,12 @@
 import asyncio
 
 from aacp_protocol.descriptor import parse_descriptor
+from aacp_protocol.limits import MAX_LIFETIME
 from aacp_protocol.reasons import Reason, RefusalError
 from aacp_protocol.rendering import render
 from aacp_protocol.v1 import signer_pb2 as pb
 from aacp_signer.api.rates import Rates
+from aacp_signer.config import Issuer
 from aacp_signer.policy import Caller
 from aacp_signer.replica import Replica
 from aacp_signer.signing import outcomes
@@ -99,10 +101,26 @@ class SignerService:
             )
             for grant in policy.grants(caller)
         ]
+        front_end = [grant for grant in policy.grants(caller) if grant.role == "front-end"]
         return pb.WhoAmIResponse(
             identity=caller.identity,
             certificate_fingerprint=caller.fingerprint,
             grants=grants,
             default_issuer=policy.config.default if grants else "",
             dev=policy.config.dev,
+            issuer_policies=[
+                _issuer_policy(name, issuer)
+                for name, issuer in policy.config.issuers.items()
+                if any(grant.covers(name) for grant in front_end)
+            ],
         )
+
+
+def _issuer_policy(name: str, issuer: Issuer) -> pb.IssuerPolicy:
+    required = {kind: pb.ParameterNames(names=names) for kind, names in issuer.required_parameters.items()}
+    return pb.IssuerPolicy(
+        name=name,
+        max_lifetime_seconds=min(int(issuer.max_lifetime), MAX_LIFETIME),
+        min_loa=issuer.min_loa,
+        required_parameters=required,
+    )
