@@ -48,7 +48,8 @@ class Channel(_Table, frozen=True):
 
 class Assurance(_Table, frozen=True):
     synced: Loa = 2
-    device_bound: Loa = 3
+    # Without attestation, any software can claim to be bound to a device. The claim earns nothing by default.
+    device_bound: Loa = 2
 
     def of(self, *, synced: bool) -> int:
         return self.synced if synced else self.device_bound

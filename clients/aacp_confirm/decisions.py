@@ -15,7 +15,6 @@ from aacp_confirm.store.users import Passkey
 from aacp_protocol.canonical import canonical
 from aacp_protocol.encoding import b64url, digest
 from aacp_protocol.evidence import Decision
-from aacp_protocol.request import parse_request
 
 
 def _binding(dialog: Dialog, decision: Decision) -> Json:
@@ -71,9 +70,7 @@ class Decisions:
 
     def _suffices(self, passkey: Passkey, dialog: Dialog, decision: Decision) -> bool:
         """Any of the user's passkeys may reject."""
-        return decision == "denied" or reach.strong_enough(
-            passkey, parse_request(dialog.request), self._config
-        )
+        return decision == "denied" or reach.strong_enough(passkey, dialog, self._config)
 
 
 def _proof(dialog: Dialog, decision: Decision, passkey: Passkey, credential: Json) -> bytes:

@@ -14,8 +14,10 @@ class Problem(Enum):
     NOT_FOUND = 404, "There is no such thing, or it is someone else's."
     CONFLICT = 409, "The name or request-id is already in use."
     TOO_LARGE = 413, "The input is past a limit."
+    UNSIGNABLE = 422, "The signer's policy would refuse the decision."
     RATE_LIMITED = 429, "There were too many submissions."
     STORE_UNAVAILABLE = 503, "The database cannot be used."
+    SIGNER_UNAVAILABLE = 503, "The signer refuses this front-end, or has not answered since it started."
 
     def __init__(self, status: int, meaning: str) -> None:
         self.status = status

@@ -16,6 +16,7 @@ from aacp_confirm.intake import Intake
 from aacp_confirm.notices import Notifier
 from aacp_confirm.settlement import Settlement
 from aacp_confirm.store import Store
+from aacp_confirm.terms import TermsSource
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class FrontEnd:
     config: Config
     clock: Callable[[], float]
     store: Store
-    signer: AsyncSignerClient
+    terms: TermsSource
     access: Access
     intake: Intake
     decisions: Decisions
@@ -41,9 +42,11 @@ async def running(config: Config, clock: Callable[[], float] = time.time) -> Asy
             access = Access(config, store)
             clerk = Clerk(config, store, notifier, Settlement(store.dialogs, signer, clock), clock)
             decisions = Decisions(config, store, access)
+            terms = TermsSource(signer, config.assurance)
+            intake = Intake(config, store, terms, clock)
             work = asyncio.create_task(clerk.run())
             try:
-                yield FrontEnd(config, clock, store, signer, access, Intake(config, store), decisions, clerk)
+                yield FrontEnd(config, clock, store, terms, access, intake, decisions, clerk)
             finally:
                 work.cancel()
                 await asyncio.wait([work])

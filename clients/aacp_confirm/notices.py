@@ -48,7 +48,10 @@ class _Gateway:
     def __init__(self, channel: Channel) -> None:
         self._url = channel.url
         self._secret = read_secret(channel.secret_file)
-        trust = ssl.create_default_context(cafile=channel.ca)
+        try:
+            trust = ssl.create_default_context(cafile=channel.ca)
+        except OSError as error:
+            raise InputError(f"cannot be used as a gateway's CA: {error}", str(channel.ca)) from None
         self.http = httpx.AsyncClient(verify=trust, trust_env=False, timeout=None)
 
     async def post(self, notice_id: str, body: bytes, now: float) -> int:

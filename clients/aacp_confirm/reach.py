@@ -2,6 +2,7 @@
 
 from aacp_confirm.config import Config
 from aacp_confirm.store import Store
+from aacp_confirm.store.dialogs import Dialog
 from aacp_confirm.store.users import Address, Passkey
 from aacp_protocol.request import ConfirmationRequest
 
@@ -16,5 +17,5 @@ def addresses(request: ConfirmationRequest, config: Config, store: Store) -> lis
     return [known[mode] for mode in dict.fromkeys(modes(request) or config.channels) if mode in known]
 
 
-def strong_enough(passkey: Passkey, request: ConfirmationRequest, config: Config) -> bool:
-    return config.assurance.of(synced=passkey.synced) >= request.min_loa
+def strong_enough(passkey: Passkey, dialog: Dialog, config: Config) -> bool:
+    return config.assurance.of(synced=passkey.synced) >= dialog.min_loa

@@ -3,13 +3,13 @@ from contextlib import closing
 import pytest
 
 from aacp_client.signer import SignerClient
-from tests.confirm.rig import Relay, Site
+from tests.confirm.rig import GRADED, Relay, Site
 
 
 @pytest.fixture(scope="module")
 def site(service, tmp_path_factory):
     """A shared front-end on the shared signer. Don't move its clock."""
-    with closing(Site(tmp_path_factory.mktemp("confirm"), service.profile)) as shared:
+    with closing(Site(tmp_path_factory.mktemp("confirm"), service.profile, assurance=GRADED)) as shared:
         yield shared.start()
 
 

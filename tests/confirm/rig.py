@@ -44,6 +44,7 @@ BOOKING = {
         "seat": {"value": "window"},
     },
 }
+GRADED = {"synced": 2, "device_bound": 3}
 # Loading the system's CAs for every client would take longer than the tests.
 _NO_CAS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 

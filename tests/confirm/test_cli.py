@@ -4,6 +4,7 @@ import datetime
 import json
 import ssl
 import sys
+import time
 
 import pytest
 from click.testing import CliRunner
@@ -12,6 +13,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from aacp_confirm.config import load_config
+from aacp_confirm.notices import Notifier
+from aacp_protocol.errors import InputError
 from aacp_signer.cli import main
 from aacp_signer.dev.directory import free_ports
 from tests.confirm.rig import AUDIENCE, BOOKING, Agent, User, submission
@@ -160,6 +163,18 @@ def test_serve_names_what_stops_it(site, new_site, service, tmp_path):
     for broken, cause in ((site, "in use"), (new_site(channels=weak), "openssl rand")):
         result = service.cli("confirm", "serve", "--config", broken.path)
         assert result.returncode == 1 and cause in result.stderr and "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize("name", ["missing.pem", "secret"])
+def test_a_gateways_unusable_ca_is_named(new_site, tmp_path, name):
+    (tmp_path / "secret").write_text("A" * 44)
+    channel = {
+        "url": "https://localhost",
+        "secret_file": str(tmp_path / "secret"),
+        "ca": str(tmp_path / name),
+    }
+    with pytest.raises(InputError, match=f"{name}.*gateway's CA"):
+        Notifier(new_site(channels={"sms": channel}).config, time.time)
 
 
 def test_over_tls_the_cookie_is_secure_and_bound_to_the_host(new_site, tmp_path):

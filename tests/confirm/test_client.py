@@ -44,6 +44,10 @@ async def test_a_refusal_carries_its_cause(agent, user):
 async def test_an_unsigned_denial_stops_the_agent(new_site, relay):
     site = new_site(relay.profile).start()
     agent, user = site.agent(), site.user()
-    relay.cut()
+
+    def reject_during_an_outage(url):
+        relay.cut()
+        user.press("Reject", {"url": url})
+
     with pytest.raises(ActionDeniedError):
-        await confirm(agent, user.subject, lambda url: user.press("Reject", {"url": url}))
+        await confirm(agent, user.subject, reject_during_an_outage)

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 import rfc8785
@@ -10,7 +12,7 @@ import webauthn
 
 from aacp_protocol.encoding import digest, unb64url
 from tests.confirm.authenticator import Authenticator
-from tests.confirm.rig import BOOKING, User, evidence_of
+from tests.confirm.rig import BOOKING, User, evidence_of, submission
 
 
 def test_an_enrolment_link_works_once_and_looking_does_not_use_it(site):
@@ -130,6 +132,15 @@ def test_the_auth_context_is_that_of_the_passkey_used(site, agent, synced, loa):
     assert (context.method, context.loa) == ("passkey", loa)
 
 
+def test_by_default_an_unattested_claim_to_be_device_bound_earns_nothing(new_site):
+    site = new_site().start()
+    agent, user = site.agent(), site.user(synced=False)
+    assert agent.reason(agent.ask(user.subject, min_loa=3)) == "user-unreachable"
+    asked = agent.ask(user.subject)
+    user.press("Accept", asked)
+    assert evidence_of(agent.outcome(asked)).auth_context.loa == 2
+
+
 def test_too_weak_a_passkey_cannot_accept_but_can_reject(site, agent):
     user = site.user(synced=True)
     assert agent.reason(agent.ask(user.subject, min_loa=3)) == "user-unreachable"
@@ -179,6 +190,27 @@ def test_a_post_from_elsewhere_is_refused(agent, user, change):
     for url in (asked["url"], "/sign-out", "/sign-in", "/enrol/any"):
         assert user.http.post(url, json=body, headers=user.headers | change).json()["code"] == "forged"
     assert agent.poll(asked)["state"] == "pending"
+
+
+def test_a_stranger_writes_nothing_to_the_database(new_site):
+    site = new_site().start()
+    stranger, link = User(site, "stranger"), site.admin.invite("invited")
+    stranger.passkey.verifies_user = False
+    with closing(sqlite3.connect(site.config.database)) as database:
+        before = database.execute("PRAGMA data_version").fetchone()
+        for path in ("/", "/confirm/x", "/confirm/x/stage", "/enrol/x", "/readyz", "/v1/confirmations/x"):
+            stranger.http.get(path)
+        refused = [
+            stranger.sign_in(),
+            stranger.enrol(link),
+            stranger.post("/confirm/x", {"decision": "confirmed", "credential": {}}),
+            stranger.post("/v1/confirmations", submission("invited")),
+            stranger.post("/sign-out", {}),
+        ]
+        assert [response.status_code for response in refused] == [400, 400, 401, 401, 200]
+        assert database.execute("PRAGMA data_version").fetchone() == before
+        site.user()
+        assert database.execute("PRAGMA data_version").fetchone() != before
 
 
 def test_signing_in_changes_the_cookie_and_cannot_be_replayed(site):

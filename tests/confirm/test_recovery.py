@@ -9,7 +9,7 @@ import pytest
 
 from aacp_confirm.errors import FrontEndError
 from aacp_confirm.store import Store
-from tests.confirm.rig import evidence_of
+from tests.confirm.rig import BOOKING, evidence_of
 from tests.harness import eventually
 
 
@@ -111,18 +111,23 @@ def test_a_denial_that_the_signer_refuses_is_still_a_denial(site, agent, user, s
 def test_retention_removes_only_old_dialogs(new_site):
     site = new_site(retention_days=30).start()
     agent, user = site.agent(), site.user()
-    old, recent = agent.ask(user.subject), agent.ask(user.subject)
+    old, recent = agent.ask(user.subject, BOOKING | {"iban": "OLD-SECRET"}), agent.ask(user.subject)
+
+    def on_disk():
+        return any(b"OLD-SECRET" in path.read_bytes() for path in site.directory.glob("confirm.db*"))
+
     user.press("Accept", old)
     agent.outcome(old)
     site.clock_offset = 2 * 86_400
     eventually(lambda: agent.poll(recent)["state"] == "unobtainable")
-    assert site.admin.archived(old["request-id"])["state"] == "confirmed"
+    assert site.admin.archived(old["request-id"])["state"] == "confirmed" and on_disk()
 
     site.clock_offset = 31 * 86_400
     eventually(lambda: len(site.admin.latest(None, 10)) == 1)
     assert site.admin.archived(recent["request-id"])["reason"] == "dialog-expired"
     with pytest.raises(FrontEndError, match="retention"):
         site.admin.archived(old["request-id"])
+    eventually(lambda: not on_disk())
 
 
 def test_a_decision_that_cannot_be_stored_is_refused_and_can_be_made_again(site, agent, user):
@@ -138,10 +143,3 @@ def test_a_decision_that_cannot_be_stored_is_refused_and_can_be_made_again(site,
             database.execute("DROP TRIGGER full")
     assert user.post(asked["url"], body).status_code == 200
     assert agent.outcome(asked)["state"] == "denied"
-
-
-def test_readiness_says_when_the_signer_grants_too_little(new_site, service):
-    site = new_site(service.profile_for("confirm-stranger", "spiffe://aacp.localhost/stranger")).start()
-    http = site.client()
-    eventually(lambda: "no front-end role" in http.get("/readyz").text)
-    assert (http.get("/readyz").status_code, http.get("/healthz").status_code) == (503, 200)

@@ -96,6 +96,16 @@ class Database:
         sql = f"INSERT INTO {table} ({names}) VALUES ({marks}) ON CONFLICT DO NOTHING"
         return self.change(sql, *columns.values()) == 1
 
+    def empty_journal(self) -> None:
+        """Deleted rows stay readable in both files until this is done. It gives way to a backup."""
+        with self._locked():
+            (patience,) = self.column("PRAGMA busy_timeout")
+            self.column("PRAGMA busy_timeout = 0")
+            try:
+                self.column("PRAGMA wal_checkpoint(TRUNCATE)")
+            finally:
+                self.column(f"PRAGMA busy_timeout = {patience}")
+
     def close(self) -> None:
         with self._locked():
             self._connection.close()

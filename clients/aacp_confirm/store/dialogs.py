@@ -51,6 +51,7 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
 class Dialog(Summary, frozen=True, kw_only=True):
     nonce: str
     format: Format
+    min_loa: int  # To accept: the request's or the issuer's, whichever is higher.
     request: bytes
     descriptor: bytes
     rendering: bytes
@@ -150,7 +151,9 @@ class Dialogs:
     def purge(self, settled_before: float) -> bool:
         """Delete a batch, small enough not to hold up a decision. Return whether more may remain."""
         sql = "DELETE FROM dialogs WHERE rowid IN (SELECT rowid FROM dialogs WHERE settled_at < ? LIMIT ?)"
-        return self._db.change(sql, settled_before, _PURGE_BATCH) == _PURGE_BATCH
+        deleted = self._db.change(sql, settled_before, _PURGE_BATCH)
+        self._db.empty_journal()
+        return deleted == _PURGE_BATCH
 
     def _close_where(self, condition: str, value: object, reason: UnobtainableReason, now: float) -> None:
         sql = f"UPDATE dialogs SET reason = ?, closed_at = ? WHERE closed_at IS NULL AND {condition}"

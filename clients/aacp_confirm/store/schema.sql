@@ -54,6 +54,7 @@ CREATE TABLE dialogs (
     agent_name TEXT NOT NULL,
     subject TEXT NOT NULL,
     format TEXT NOT NULL,
+    min_loa INTEGER NOT NULL,
     out_of_band INTEGER NOT NULL,
     created_at REAL NOT NULL,
     deadline REAL NOT NULL,

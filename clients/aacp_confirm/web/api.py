@@ -34,7 +34,7 @@ class Api:
     async def _submit(self, request: Request) -> Response:
         agent = await self._agent(request)
         submission = await read_json(request, Submission, _MAX_SUBMISSION_BYTES)
-        dialog = await to_thread(self._front.intake.submit, agent, submission, self._front.clock())
+        dialog = await self._front.intake.submit(agent, submission)
         self._front.clerk.wake()
         summary = await self._own(agent, dialog.request_id)
         if summary.reason:
