@@ -1,4 +1,5 @@
 import multiprocessing
+import os
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 
@@ -8,8 +9,10 @@ from tests.keys.world import World
 
 
 @pytest.fixture
-def make_world(tmp_path, cleanup):
+def make_world(tmp_path, cleanup, monkeypatch):
     """Whatever a test does to its world, the log must pass the auditor's rules afterwards."""
+    # A crash here is an exception, which loses no write, so the anchor need not wait for the disk.
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
 
     def make(settings=None, **options):
         world = cleanup.enter_context(closing(World(tmp_path, settings, **options)))

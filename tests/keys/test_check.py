@@ -145,9 +145,17 @@ def test_edited_rows(own, store):
     execute(
         own,
         "UPDATE keys SET jwk = json_set(jwk, '$.nbf', 0) WHERE state = 'active';"
+        "UPDATE keys SET state = 'retired', retired_at = strftime('%s') WHERE state = 'prepared';"
         "INSERT INTO suspensions VALUES ('victim.example', 'nobody', 0)",
     )
-    expect(check(own), ("log:", kid), ("log:", "victim.example"), ("published:", "does not list"))
+    expect(
+        check(own),
+        ("log:", kid),
+        ("log:", "the state of key"),
+        ("no successor",),
+        ("log:", "victim.example"),
+        ("published:", "does not list"),
+    )
 
 
 def test_an_edited_entry_and_a_forged_history(own):

@@ -72,6 +72,8 @@ def check_entries(store: Store) -> Iterator[Finding]:
             (suspended.add if entry.event == "suspended" else suspended.discard)(entry.caller)
     stored = {kid: key.jwk for kid, key in state.keys.items()}
     differing = [f"key {kid}" for kid in sorted(keys | stored) if keys.get(kid) != stored.get(kid)]
+    # Only retirement ends a window.
+    differing += [f"the state of key {k.kid}" for k in state.keys.values() if k.live != (k.jwk.exp is None)]
     differing += [f"the suspension of {caller}" for caller in sorted(suspended ^ state.suspensions.keys())]
     if trust_key != (state.trust_key.jwk if state.trust_keys else None):
         differing.append("the trust key")
