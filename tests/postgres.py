@@ -36,9 +36,10 @@ class PostgresServer:
 
     def run(self, program, *args):
         command = [program_directory() / program, *args]
-        return subprocess.run(
-            command, cwd=self.dir, user=self._user, check=True, capture_output=True, text=True
-        )
+        if self._user:
+            # subprocess's own `user` needs a true fork, which can crash while gRPC's threads are busy.
+            command = ["setpriv", "--reuid", self._user, *command]
+        return subprocess.run(command, cwd=self.dir, check=True, capture_output=True, text=True)
 
     def start(self):
         options = (
