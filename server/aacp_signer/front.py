@@ -77,6 +77,7 @@ async def _start(path: Path, on_ready: Callable[[], None], stack: AsyncExitStack
     grpc = GrpcListener(replica)
     stack.push_async_callback(grpc.stop, config.service.drain_time)
     await grpc.start()
+    replica.listening = True
     # Stopped before gRPC, so that readers who wait for new entries do not hold up the drain.
     _run_until_stop(stack, replica.audit.run())
     stack.callback(setattr, replica, "draining", True)

@@ -15,6 +15,8 @@ def signing_problem(replica: Replica) -> str | None:
         return problem
     if not pool.workers:
         return f"the token is out of reach: {pool.condition.problem}"
+    if not replica.listening:
+        return "starting"
     # One issuer's missing key must not take the replica away from the others.
     if state is None or not any(pool.can_use(key.label) for key in state.active.values()):
         return "no issuer has an active key that this replica's token can use"

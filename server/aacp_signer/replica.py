@@ -38,10 +38,11 @@ class Replica:
         self.config_condition = Condition("configuration")
         # Refuses every call: until the store has been checked against the anchor, and if that fails.
         self.barrier: RefusalError | None = RefusalError(Reason.STORE_UNAVAILABLE, "The replica is starting.")
-        self.draining = False
+        # Whether gRPC has begun to take calls, and has been told to stop.
+        self.listening = self.draining = False
 
         signing = WorkerPool("evidence token", config, config.token, config.service.workers)
-        signing.wanted = self._live_keys
+        signing.wanted, signing.floor = self._live_keys, lambda: self.store.floor
         self.pools = {"evidence": signing}
         if config.trust.token is not None:
             self.pools["trust"] = WorkerPool("trust token", config, config.trust.token, 1)

@@ -59,9 +59,13 @@ class Upkeep:
         except RefusalError as refusal:
             if replica.barrier is not None or refusal.reason is Reason.STORE_RESTORED:
                 replica.barrier = refusal
+            if refusal.reason is Reason.STORE_RESTORED:
+                # If only this process saw the lost entries, this halts the store, for all to see.
+                await asyncio.to_thread(replica.store.probe)
             raise
         except SetupError:
-            replica.barrier = RefusalError(Reason.STORE_UNAVAILABLE, "The store is not this deployment's.")
+            message = "The store or the anchor is not this deployment's; see the replica's log."
+            replica.barrier = RefusalError(Reason.STORE_UNAVAILABLE, message)
             raise
 
     def _check_in(self, config: Config, tls: Tls) -> None:

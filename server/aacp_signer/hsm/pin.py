@@ -8,7 +8,7 @@ from pathlib import Path
 
 from aacp_signer.config import TokenConfig
 from aacp_signer.errors import SetupError
-from aacp_signer.files import write_durably
+from aacp_signer.files import rename_durably
 from aacp_signer.hsm.token import WrongPinError
 
 
@@ -33,17 +33,19 @@ def read_pin(config: TokenConfig) -> str:
 def pin_guard(config: TokenConfig, pin: str, state_dir: Path) -> Iterator[None]:
     """Wrap a login, under the token lock. Lets each wrong PIN reach the token once, across restarts."""
     name = hashlib.sha256(f"{config.label}\n{config.serial}".encode()).hexdigest()[:12]
-    path = state_dir / f"refused-pins-{name}"
-    refused = path.read_text().split() if path.exists() else []
-    if refused and _mark(pin, name) in refused:
+    prefix = f"refused-pins-{name}-"
+    if any(state_dir.glob(f"{prefix}*")) and (path := state_dir / (prefix + _mark(pin, name))).exists():
         raise WrongPinError(
             f"the token refused this PIN before, so it was not tried again. Correct the PIN, or if it is "
             f"right by now, delete {path}"
         )
+    # Made beforehand and left empty: no PIN is tried unless a refusal can be kept, on a full disk too.
+    blank = state_dir / f"pin-trial-{name}"
+    blank.touch(mode=0o600)
     try:
         yield
     except WrongPinError:
-        write_durably(path, "\n".join([*refused, _mark(pin, name)]).encode())
+        rename_durably(blank, state_dir / (prefix + _mark(pin, name)))
         raise
 
 

@@ -43,7 +43,7 @@ class Store:
         self._lock_head = _READ_HEAD.add_columns(database.clock).with_for_update()
         self.last_state: State | None = None
         # The furthest (epoch, size) that this process has seen committed. The store never falls behind it.
-        self._floor = (0, 0)
+        self.floor = (0, 0)
 
     @classmethod
     def open(cls, config: Config, *, create: bool = False, clock: Clock = time.time) -> "Store":
@@ -79,18 +79,18 @@ class Store:
     @contextmanager
     def read(self, *, even_if_halted: bool = False) -> Iterator[Transaction]:
         """Entries below `head.size` are committed and never change."""
-        floor = self._floor
+        floor = self.floor
         with self.database.transaction(write=False) as connection:
             head = Head(*self._head_row(connection, _READ_HEAD))
             if not even_if_halted and (head.halted or (head.epoch, head.size) < floor):
                 raise restored()
-            self._raise_floor(head)
+            self.raise_floor((head.epoch, head.size))
             yield Transaction(self.database, connection, head, self._unlocked_state)
 
     @contextmanager
     def write(self, *, even_if_halted: bool = False) -> Iterator[Transaction]:
         """Hold the log head's lock, and commit durably on leaving. An exception undoes everything."""
-        floor = self._floor
+        floor = self.floor
         with self.database.transaction(write=True) as connection:
             asked_at = self.clock()
             *fields, database_time = self._head_row(connection, self._lock_head)
@@ -107,7 +107,7 @@ class Store:
                 self.database.run(connection, _SAVE_HEAD, msgspec.structs.asdict(head))
         if not usable:
             raise restored()
-        self._raise_floor(head)
+        self.raise_floor((head.epoch, head.size))
 
     def state(self) -> State:
         """The state as it is now."""
@@ -158,8 +158,8 @@ class Store:
         size, version, epoch, halted, *rest = rows[0]
         return size, version, epoch, bool(halted), *rest
 
-    def _raise_floor(self, head: Head) -> None:
-        self._floor = max(self._floor, (head.epoch, head.size))
+    def raise_floor(self, seen: tuple[int, int]) -> None:
+        self.floor = max(self.floor, seen)
 
     def _require_clock(self, database_time: float | None, asked_at: float) -> None:
         slack = self._clock_tolerance

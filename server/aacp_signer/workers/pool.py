@@ -32,6 +32,7 @@ class WorkerPool:
         self.restarts = 0
         # The keys that workers should be able to use, by label.
         self.wanted: Callable[[], dict[str, Jwk]] = dict
+        self.floor: Callable[[], tuple[int, int]] = lambda: (0, 0)
         self.on_change: Callable[[], None] = lambda: None
         self._one_at_a_time = asyncio.Lock()
         self._first_try: asyncio.Future[Exception | None] = self._loop.create_future()
@@ -88,15 +89,19 @@ class WorkerPool:
                 await worker.stop()
 
     async def _employ(self, worker: WorkerHandle) -> None:
+        # It gets no call before it knows the keys and how far the log has come.
+        await self._probe(worker)
+        if worker.ended.done():
+            return
         self.workers.append(worker)
         self.condition.heal()
+        if not self._first_try.done():
+            self._first_try.set_result(None)
         try:
             while not worker.ended.done():
-                await self._probe(worker)
-                if not self._first_try.done():
-                    self._first_try.set_result(None)
                 self.on_change()
                 await asyncio.wait([worker.ended], timeout=_PROBE_INTERVAL)
+                await self._probe(worker)
         finally:
             self.workers.remove(worker)
             self.on_change()
@@ -104,7 +109,7 @@ class WorkerPool:
     async def _probe(self, worker: WorkerHandle) -> None:
         before = worker.missing or []
         with suppress(WorkerLostError, RefusalError):
-            worker.missing = await worker.probe.call(Probe(self.wanted()), _BACKSTOP)
+            worker.missing = await worker.probe.call(Probe(self.wanted(), self.floor()), _BACKSTOP)
         if not any(other.missing for other in self.workers):
             self._key_wait = 1.0
         # Some modules show a process only the keys that existed when it started, and a lost login hides all.

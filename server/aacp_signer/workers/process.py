@@ -15,6 +15,7 @@ import structlog
 
 from aacp_protocol.reasons import Reason, RefusalError
 from aacp_signer.errors import SetupError
+from aacp_signer.files import file_lock
 from aacp_signer.hsm.device import Pkcs11Token
 from aacp_signer.hsm.token import PROBE, KeyMissingError, TokenError, TokenRefusedError
 from aacp_signer.logs import configure_logs, fault
@@ -22,6 +23,9 @@ from aacp_signer.policy import Policy
 from aacp_signer.workers.wire import Operation, Probe, Pulse, Start, frame, receive
 
 _PULSE_INTERVAL = 0.25
+# A key can go from the token while no call needs it, and readiness must follow.
+_PROOF_LIFETIME = 5.0
+_PARTING_TIME = 0.8
 
 log = structlog.get_logger("aacp_signer.worker")
 
@@ -34,6 +38,7 @@ class Worker:
         self._start: Start = receive(self._orders)
         self._policy = Policy(self._start.config)
         self._proven: set[str] = set()
+        self._proofs_lapse_at = 0.0
 
     def run(self, lanes: list[socket.socket]) -> NoReturn:
         threading.Thread(target=self._follow_front, daemon=True).start()
@@ -47,6 +52,8 @@ class Worker:
             self._run_group, self._store = run_group, Store.open(start.config)
         except (SetupError, TokenError) as error:
             self._quit(error)
+        except OSError as error:
+            self._quit(TokenError(f"cannot use {error.filename or start.config.state_dir}: {error.strerror}"))
         gc.freeze()
         for lane in lanes:
             threading.Thread(target=self._serve, args=(lane,), daemon=True).start()
@@ -59,12 +66,18 @@ class Worker:
         with suppress(EOFError, OSError):
             while True:
                 self._policy = Policy(receive(self._orders))
-        # Tokens have few sessions, so give ours back, unless that hangs too.
-        if hasattr(self, "_token"):
-            closing = threading.Thread(target=self._token.close, daemon=True)
-            closing.start()
-            closing.join(0.5)
+        parting = threading.Thread(target=self._part, daemon=True)
+        parting.start()
+        parting.join(_PARTING_TIME)
         os._exit(0)
+
+    def _part(self) -> None:
+        # A software token rewrites its files in place at a login and for a new key, so let that finish.
+        with suppress(OSError), file_lock(self._start.config.state_dir / "token.lock"):
+            # Tokens have few sessions, so give ours back.
+            if hasattr(self, "_token"):
+                self._token.close()
+            os._exit(0)
 
     def _serve(self, lane: socket.socket) -> None:
         requests = lane.makefile("rb")
@@ -88,7 +101,10 @@ class Worker:
             return RefusalError(Reason.INTERNAL_ERROR)
 
     def _probe(self, probe: Probe) -> list[str]:
+        self._store.raise_floor(probe.floor)
         self._token.keep_alive()
+        if (now := time.monotonic()) > self._proofs_lapse_at:
+            self._proven, self._proofs_lapse_at = set(), now + _PROOF_LIFETIME
         self._proven &= probe.keys.keys()
         self._proven -= self._token.take_lost()
         for label in probe.keys.keys() - self._proven:

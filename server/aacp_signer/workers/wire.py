@@ -38,6 +38,8 @@ class Probe(NamedTuple):
     """Keep the sessions alive, and answer with those of these keys that the token cannot use."""
 
     keys: dict[str, Jwk]
+    # How far the front has seen the log come. An idle worker would not know a restored store otherwise.
+    floor: tuple[int, int]
 
 
 def frame(message: object) -> bytes:
