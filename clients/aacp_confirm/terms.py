@@ -1,7 +1,10 @@
 """The signer's terms for this front-end, so that nobody is asked what could never be signed."""
 
+from __future__ import annotations
+
 import asyncio
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import structlog
 
@@ -12,7 +15,9 @@ from aacp_confirm.errors import FrontEndError, Problem
 from aacp_confirm.passkeys import METHOD
 from aacp_protocol.descriptor import Descriptor
 from aacp_protocol.request import ConfirmationRequest
-from aacp_protocol.v1.signer_pb2 import Grant, IssuerPolicy, WhoAmIResponse
+
+if TYPE_CHECKING:
+    from aacp_protocol.v1.signer_pb2 import Grant, IssuerPolicy, WhoAmIResponse
 
 _ANY = "*"
 # With earlier terms to go by, a silent signer should hardly delay a submission.
