@@ -28,6 +28,7 @@ test)
     from_debian p11-kit p11-kit
     from_debian p11-kit-modules /usr/lib/*/pkcs11/p11-kit-client.so /usr/lib64/pkcs11/p11-kit-client.so
     from_debian libnss3-tools certutil
+    from_debian libfaketime /usr/lib/*/faketime/libfaketimeMT.so.1 /usr/lib64/faketime/libfaketimeMT.so.1
     from_debian prometheus promtool
     from_debian nodejs node
     from_debian npm npm

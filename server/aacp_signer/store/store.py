@@ -161,6 +161,15 @@ class Store:
     def raise_floor(self, seen: tuple[int, int]) -> None:
         self.floor = max(self.floor, seen)
 
+    def clock_mark(self) -> float:
+        """A number that stays the same until the clock is stepped."""
+        return self.clock() - time.monotonic()
+
+    def require_no_step_since(self, mark: float) -> None:
+        """A clock that is right now may have been wrong when it dated what is about to be committed."""
+        if abs(self.clock_mark() - mark) > self._clock_tolerance:
+            raise RefusalError(Reason.CLOCK_SKEWED, "This replica's clock was stepped during the call.")
+
     def _require_clock(self, database_time: float | None, asked_at: float) -> None:
         slack = self._clock_tolerance
         if database_time is not None and not asked_at - slack <= database_time <= self.clock() + slack:

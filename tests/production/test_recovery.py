@@ -1,0 +1,235 @@
+"""Backup, restore, recovery and the move, through the command line."""
+
+import json
+import shutil
+import sqlite3
+import stat
+from contextlib import closing
+
+import httpx
+import psycopg
+import pytest
+
+from aacp_protocol.encoding import parse_time
+from aacp_protocol.history import verify_history
+from aacp_protocol.keys import parse_jwk
+from aacp_protocol.tokens import open_token
+from aacp_signer.recovery.backup_file import seal, unseal
+from tests.client.support import decision
+from tests.harness import Deployment, eventually
+from tests.production.support import QUICK, audited, fails, open_store, problem, refusal, succeeds
+
+THIEF = "sha256:" + "ab" * 32
+
+
+def history(deployment):
+    """As a verifier sees it that pinned the first trust key."""
+    token = httpx.get(f"{deployment.issuer_url}/key-history.jwt", trust_env=False).text
+    pinned = parse_jwk((deployment.dir / "trust-key.jwk").read_bytes())
+    return verify_history(token, issuer_url=deployment.issuer_url, pinned=pinned)
+
+
+def key(deployment, kid):
+    return next(jwk for jwk in history(deployment).keys if jwk.kid == kid)
+
+
+def test_recovery_brings_back_what_happened_after_the_backup(deploy, store_settings, tmp_path):
+    deployment, backup = deploy(QUICK | store_settings), tmp_path / "store.backup"
+    with deployment.client() as client:
+        kept_inputs = decision()
+        kept = client.sign(**kept_inputs)
+        succeeds(deployment, "store", "backup", "--out", backup)
+        deployment.configure({"issuers": {"dev": {"max_lifetime": "2h"}}})
+        eventually(lambda: "reloaded" in deployment.log_text())
+        client.rotate_key(now=True, force=True)
+        stolen = client.sign(**decision())
+        client.revoke_key(stolen.kid, reason="compromised")
+        lost = client.sign(**decision())
+        client.suspend_caller(THIEF)
+        client.roll_trust_key()
+        trust_key = client.roll_trust_key()
+    before = history(deployment)
+    on_sqlite = not store_settings
+    if on_sqlite:
+        assert "stop the service" in fails(deployment, "store", "restore", backup, "--replace")
+        # Killed, so that its write-ahead log stays behind.
+        deployment.kill()
+        assert (deployment.dir / "state/signer.db-wal").stat().st_size
+    deployment.configure({"issuers": {"dev": {"max_lifetime": "10m"}}})
+    eventually(lambda: "--replace" in fails(deployment, "store", "restore", backup))
+    assert "is kept in" in succeeds(deployment, "store", "restore", backup, "--replace")
+    if on_sqlite:
+        deployment.start(wait=False)
+
+    eventually(lambda: "store recover" in problem(deployment))
+    with deployment.client(timeout=0.5) as client:
+        eventually(lambda: refusal(client.sign, **decision()) == "STORE_RESTORED")
+    assert httpx.get(f"{deployment.issuer_url}/jwks.json", trust_env=False).status_code == 503
+
+    report = succeeds(deployment, "store", "recover")
+    assert stolen.kid in report and THIEF in report
+    assert "needs no recovery" in succeeds(deployment, "store", "recover")
+    deployment.wait_until_ready()
+    with deployment.client() as client:
+        assert client.sign(**kept_inputs) == kept
+        assert client.sign(**decision()).kid not in {jwk.kid for jwk in before.keys}
+        assert [suspension.caller for suspension in client.list_suspensions()] == [THIEF]
+    after = history(deployment)
+    assert after.sequence > before.sequence and after.trust_key.kid == trust_key.kid
+    assert {jwk.kid for jwk in before.keys} < {jwk.kid for jwk in after.keys}
+    assert key(deployment, stolen.kid).compromised
+    confirmed_at = parse_time(open_token(lost.token).evidence().confirmed_at)
+    assert key(deployment, lost.kid).valid_at(confirmed_at + 7200)
+    (recovery,) = [entry for entry in audited(deployment) if entry["type"] == "recovery"]
+    assert recovery["origin"] != recovery["previous-origin"] and recovery["anchored-size"] > lost.log_index
+    succeeds(deployment, "check")
+
+
+def test_a_database_put_back_by_other_means_signs_nothing_and_a_late_anchor_still_counts(
+    deploy, replicate, postgres_server, postgres_url
+):
+    first = deploy(QUICK | {"store": {"url": postgres_url}}, start=False)
+    name = postgres_url.rpartition("/")[2]
+    with psycopg.connect(postgres_server.url("postgres"), autocommit=True) as admin:
+        admin.execute(f"CREATE DATABASE {name}_old TEMPLATE {name}")
+        with first.start().client() as client:
+            client.sign(**decision())
+        first.stop()
+        second = replicate(first, "second")
+        with second.client() as client:
+            client.rotate_key(now=True, force=True)
+            stolen = client.sign(**decision())
+            client.revoke_key(stolen.kid, reason="compromised")
+            client.suspend_caller(THIEF)
+        second.stop()
+        admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
+        admin.execute(f"ALTER DATABASE {name}_old RENAME TO {name}")
+
+    first.start(wait=False)
+    eventually(lambda: "store recover" in problem(first))
+    with closing(open_store(first)) as store, store.read(even_if_halted=True) as transaction:
+        assert transaction.head.halted
+    assert stolen.kid not in succeeds(first, "store", "recover")
+    first.wait_until_ready()
+
+    # Only the second replica saw the revocation, and it was away during the recovery.
+    second.start()
+    eventually(lambda: stolen.kid in {jwk.kid for jwk in history(first).keys})
+    assert key(first, stolen.kid).compromised
+    with first.client() as client:
+        assert [suspension.caller for suspension in client.list_suspensions()] == [THIEF]
+    audited(first)
+
+
+@pytest.fixture(scope="module")
+def backed_up(tmp_path_factory):
+    """A deployment that has never run, and its backup. Tests work on copies."""
+    deployment = Deployment(tmp_path_factory.mktemp("backed-up"), QUICK)
+    succeeds(deployment, "store", "backup", "--out", deployment.dir / "store.backup")
+    return deployment
+
+
+@pytest.fixture
+def copied(backed_up, tmp_path, cleanup):
+    shutil.copytree(backed_up.dir, tmp_path / "copy")
+    deployment = Deployment(tmp_path / "copy", config=tmp_path / "copy/signer.toml")
+    softhsm = deployment.dir / "softhsm2.conf"
+    softhsm.write_text(softhsm.read_text().replace(str(backed_up.dir), str(deployment.dir)))
+    deployment.configure({"token": {"env": {"SOFTHSM2_CONF": str(softhsm)}}})
+    cleanup.callback(deployment.stop)
+    return deployment
+
+
+def test_a_backup_is_private_and_overwrites_nothing(backed_up):
+    backup = backed_up.dir / "store.backup"
+    assert stat.S_IMODE(backup.stat().st_mode) == 0o600
+    assert "overwrites nothing" in fails(backed_up, "store", "backup", "--out", backup)
+    assert not list(backed_up.dir.glob(".aacp-partial-*"))
+
+
+def edit_an_entry(backup):
+    unseal(backup, database := backup.with_name("edited"))
+    with closing(sqlite3.connect(database)) as connection, connection:
+        connection.execute("UPDATE entries SET body = CAST('{}' AS BLOB) WHERE log_index = 1")
+    seal(database, backup)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda path: path.write_bytes(path.read_bytes()[:-4096]), "cut short"),
+        (lambda path: path.write_bytes(path.read_bytes().replace(b"ES256", b"ES257", 1)), "checksum"),
+        (edit_an_entry, "entry 1 is missing or was edited"),
+    ],
+)
+def test_a_damaged_backup_replaces_nothing(copied, damage, message):
+    database, backup = copied.dir / "state/signer.db", copied.dir / "store.backup"
+    before = database.read_bytes()
+    damage(backup)
+    assert message in fails(copied, "store", "restore", backup, "--replace")
+    assert database.read_bytes() == before
+
+
+def test_a_lost_machine_is_recovered_only_knowingly(copied, backed_up):
+    shutil.rmtree(copied.dir / "state")
+    succeeds(copied, "store", "restore", copied.dir / "store.backup")
+    assert "store recover" in fails(copied, "init")
+    assert "--without-anchor" in fails(copied, "store", "recover")
+    assert "holds no anchor" in fails(copied, "store", "recover", "--anchor", copied.dir / "tls")
+    assert "signs with" in succeeds(copied, "store", "recover", "--anchor", backed_up.dir / "state/anchor")
+
+
+def test_an_unreadable_store_is_kept_and_recovery_is_finished_once_the_token_is_back(copied):
+    (copied.dir / "state/signer.db").write_bytes(b"what a failing disk left")
+    succeeds(copied, "store", "restore", copied.dir / "store.backup", "--replace")
+    (kept,) = copied.dir.glob("state/replaced-*/signer.db")
+    assert kept.read_bytes() == b"what a failing disk left"
+
+    copied.configure({"token": {"label": "away"}})
+    assert "is recovered, but its keys are not ready" in fails(copied, "store", "recover")
+    copied.configure({"token": {"label": "aacp-dev"}})
+    report = succeeds(copied, "store", "recover")
+    assert "needs no recovery" in report and "signs with" in report
+
+
+def test_the_anchor_of_another_deployment_is_refused(copied):
+    path = copied.dir / "state/anchor/position.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"deployment": "00000000"}))
+    backup = copied.dir / "store.backup"
+    assert "another deployment" in fails(copied, "store", "restore", backup, "--replace")
+    assert "another store" in fails(copied, "store", "recover")
+
+
+def test_a_store_file_that_is_replaced_under_the_service_takes_no_commit(copied):
+    database = copied.dir / "state/signer.db"
+    with copied.start().client(timeout=0.5) as client:
+        database.rename(aside := database.with_name("aside"))
+        shutil.copy(aside, database)
+        eventually(lambda: refusal(client.sign, **decision()) == "STORE_UNAVAILABLE")
+        aside.replace(database)
+        client.sign(**decision(), timeout=30)
+
+
+def test_the_move_keeps_everything_and_the_old_store_never_signs_again(copied, postgres_server):
+    url, other = postgres_server.new_database(), postgres_server.new_database()
+    inputs = [decision(str(number)) for number in range(5)]
+    with copied.start().client() as client:
+        signed = [client.sign(**each) for each in inputs]
+    (checkpoint := copied.dir / "kept.checkpoint").write_text(copied.cli("audit", "checkpoint").stdout)
+    assert "stop the service" in fails(copied, "store", "move", "--to", url)
+    copied.stop()
+    # A failed move changes nothing.
+    assert "secret" not in fails(copied, "store", "move", "--to", url.replace("@", ":secret@") + "_absent")
+    succeeds(copied, "store", "move", "--to", url)
+    succeeds(copied, "store", "move", "--to", url)
+
+    for command in (["serve"], ["store", "recover"], ["store", "move", "--to", other]):
+        assert "was moved to postgresql://" in fails(copied, *command)
+    (copied.dir / "state/signer.db.moved").unlink()
+    assert "store recover" in fails(copied, "init")
+
+    copied.configure({"store": {"url": url}})
+    with copied.start().client() as client:
+        assert [client.sign(**each) for each in inputs] == signed
+        assert client.sign(**decision()).kid == signed[0].kid
+    audited(copied, since=[checkpoint])
