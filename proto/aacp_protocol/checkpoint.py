@@ -39,6 +39,11 @@ def _parse_hash(text: str, field: str) -> bytes:
     return value
 
 
+def first_origin(origin: str) -> str:
+    """The name that a log had before any recovery."""
+    return re.sub(r"/recovered-[0-9a-f]{8}$", "", origin)
+
+
 def checkpoint_text(origin: str, size: int, root: bytes) -> str:
     return f"{origin}\n{size}\n{base64_text(root)}\n"
 

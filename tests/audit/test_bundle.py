@@ -17,7 +17,7 @@ from aacp_protocol.keys import Revocation
 from aacp_protocol.merkle import ProofError, inclusion_proof, leaf_hash, subtrees_of
 from aacp_protocol.note import KeyType, NoteKey, cosign, log_key
 from aacp_protocol.request import new_request
-from tests.audit.scribe import START, Scribe, SoftKey, sign_checkpoint
+from tests.audit.scribe import ORIGIN, START, Scribe, SoftKey, sign_checkpoint
 from tests.audit.using import DESCRIPTOR
 
 URL = "https://bank.example"
@@ -36,7 +36,9 @@ def evidence(signer=KEY):
         rendering_digest=None,
     )
     signed = jws.signing_input(made, KEY.jwk)
-    return SimpleNamespace(token=jws.assemble(signed, signer.sign(signed)).decode(), digest=digest(signed))
+    record = {name: getattr(made, name) for name in ("request_id", "action_digest", "audience")}
+    record |= {"kid": KEY.jwk.kid, "evidence_digest": digest(signed)}
+    return SimpleNamespace(token=jws.assemble(signed, signer.sign(signed)).decode(), record=record)
 
 
 def history(trust_key, key=KEY, **window):
@@ -46,9 +48,11 @@ def history(trust_key, key=KEY, **window):
     )
 
 
-def logged(scribe, made, *, witnessed_at=None, log_signer=None):
-    scribe.sign(evidence_digest=made.digest)
-    checkpoint, index = sign_checkpoint(scribe.bodies, log_signer or scribe.trust), len(scribe.bodies) - 1
+def logged(scribe, made, *, witnessed_at=None, log_signer=None, **misstated):
+    scribe.now = START - 1
+    scribe.sign(**made.record | misstated)
+    checkpoint = sign_checkpoint(scribe.bodies, log_signer or scribe.trust, scribe.origin)
+    index = len(scribe.bodies) - 1
     if witnessed_at:
         line = cosign(checkpoint.note.text, WITNESS, now=witnessed_at, sign=WITNESS_SECRET.sign)
         checkpoint = changed(checkpoint, note=checkpoint.note.with_signatures([line]))
@@ -60,6 +64,9 @@ def logged(scribe, made, *, witnessed_at=None, log_signer=None):
 
 FORGERIES = {
     "is not the record of this evidence": lambda s: replace(logged(s, evidence()), evidence=evidence().token),
+    "misstates the evidence's audience, decision": lambda s: logged(
+        s, evidence(), audience="b", decision="denied"
+    ),
     "signature does not hold": lambda s: logged(s, evidence(SoftKey())),
     "no checkpoint in the proof is signed": lambda s: logged(s, evidence(), log_signer=SoftKey()),
     "not by the trust key": lambda s: replace(logged(s, evidence()), key_history=history(SoftKey())),
@@ -92,6 +99,31 @@ def test_only_a_witness_from_before_the_compromise_saves_evidence():
     for backdated in (logged(scribe, evidence(), witnessed_at=STOLEN_AT), logged(scribe, evidence())):
         with pytest.raises(ProofError, match="backdated forgery"):
             verify_bundle(backdated, trust)
+
+
+def test_a_witness_counts_only_for_the_issuers_own_log():
+    """The thief logs the evidence's digest in a log of their own, and signs once they have the key."""
+    scribe, thiefs, made = Scribe(), Scribe(), evidence()
+    thiefs.origin = "thief.example/log"
+    foreign = logged(thiefs, made, witnessed_at=STOLEN_AT - 1)
+    late = logged(scribe, made)
+    trust = Trust(scribe.trust.jwk, history(scribe.trust, revoked=COMPROMISED).encode(), [WITNESS])
+    for bundle, origin, problem in [
+        (foreign, None, "name the log with --origin"),
+        (foreign, ORIGIN, "from another log"),
+        (replace(late, proofs=late.proofs + foreign.proofs), None, "backdated forgery"),
+    ]:
+        with pytest.raises(ProofError, match=problem):
+            verify_bundle(bundle, changed(trust, origin=origin))
+
+
+def test_a_cosignature_from_before_a_recovery_still_counts():
+    scribe, made = Scribe(), evidence()
+    before = logged(scribe, made, witnessed_at=STOLEN_AT - 1, log_signer=SoftKey())
+    scribe.origin += "/recovered-0123abcd"
+    after = logged(scribe, made)
+    trust = Trust(scribe.trust.jwk, history(scribe.trust, revoked=COMPROMISED).encode(), [WITNESS])
+    assert verify_bundle(replace(after, proofs=after.proofs + before.proofs), trust).attestation
 
 
 def test_a_held_checkpoint_does_not_vouch_for_a_fork_of_its_size():

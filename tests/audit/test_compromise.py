@@ -76,7 +76,10 @@ def test_only_what_was_witnessed_or_held_before_a_compromise_is_proven(witnessed
     repinned = ["--trust-key", save(tmp_path / "new.jwk", service.cli("trust", "show").stdout)]
     history = published_history(service, tmp_path)
     assert "give a key history" in audit(None, "verify-proof", proof, *repinned, status=1).stderr
-    audit(None, "verify-proof", proof, *repinned, "--history", history, "--witness", witness)
+    check = ["verify-proof", proof, *repinned, "--history", history, "--witness", witness]
+    assert "--origin" in audit(None, *check, status=1).stderr
+    audit(None, *check, "--origin", held.read_text().partition("\n")[0])
+    audit(profile, "prove", genuine_file, *repinned, "--history", history, "--witness", witness)
     assert "not signed by the trust key" in audit(profile, "checkpoint", status=1).stderr
     audit(profile, "export", "--out", tmp_path / "export", *repinned)
     audit(None, "verify", tmp_path / "export", "--since", held, *repinned)

@@ -42,6 +42,8 @@ def test_an_export_covers_everything_resumes_and_verifies(service, client, tmp_p
     said = audit(None, "verify", export, "--since", held, "--trust-key", service.dir / "trust-key.jwk").stdout
     assert said.startswith("verified")
     assert "last heartbeat: 2" in said
+    piped = "\ufeff" + held.read_text().replace("\n", "\r\n")
+    assert "extends your checkpoint" in audit(profile, "verify", export, "--since", "-", input=piped).stdout
 
     (export / files.ENTRIES).write_bytes(lines.replace(second.digest.encode(), first.digest.encode()))
     said = audit(profile, "verify", export, status=1).stdout
@@ -73,6 +75,7 @@ def test_search_by_each_field(service, client):
         (["--caller", "spiffe://other"], []),
         (["--since", entry["time"]], both),
         (["--until", entry["time"]], []),
+        (["--since", "1970-01-01", "--until", "2900-01-01"], both),
         (["--limit", 1], both[:1]),
     ]:
         assert [row["index"] for row in search(service.profile, "--audience", audience, *options)] == expected
@@ -89,6 +92,8 @@ def test_a_proof_settles_what_was_approved_offline(service, client, tmp_path, fo
     assert said.startswith("proven\n")
     assert all(text in said for text in ("EUR 98765.43", SUBJECT, "the signer's clock alone"))
     assert "tok_secret" not in said
+    # An unset shell variable must not pass for "no descriptor to check".
+    audit(None, *check[:-1], "", status=1)
     refused = audit(None, *check, input=json.dumps(PAYMENT).replace("98765", "1"), status=1)
     assert ("another action" in refused.stderr, refused.stdout) == (True, "")
 

@@ -11,7 +11,7 @@ import pytest
 from aacp_protocol.merkle import leaf_hash
 from aacp_signer.config import load_config
 from tests.audit.scribe import TAMPERINGS
-from tests.audit.using import audit, save, sign
+from tests.audit.using import audit, save, search, sign
 from tests.harness import Deployment, eventually
 
 
@@ -81,25 +81,38 @@ def test_with_its_anchor_the_service_stops_and_the_auditor_locates_the_edit(orig
     assert f"entries {original.target - 1} to " in said
 
 
+def test_a_search_shows_a_damaged_entry_for_what_it_is(original, service):
+    with closing(sqlite3.connect(original.config.sqlite_path)) as store, store:
+        store.execute(
+            "UPDATE entries SET body = ? WHERE log_index = ?", [b'{},"index":0\xff', original.target]
+        )
+    service.start()
+    assert f"{original.target}  not a valid entry" in audit(service.profile, "search").stdout
+    assert search(service.profile)[original.target]["entry"] == '{},"index":0\ufffd'
+
+
 def test_a_recovery_is_shown_to_the_auditor_and_followed_by_tail(original, service, tmp_path):
     def tail():
         lines = service.cli("audit", "tail", "--cursor", tmp_path / "cursor").stdout.splitlines()
         return [json.loads(line)["entry"] for line in lines]
 
+    def recover():
+        service.stop()
+        store = original.config.sqlite_path
+        for journal in store.parent.glob(f"{store.name}-*"):
+            journal.unlink()
+        for part in (original.directory / "state").glob(f"{store.name}*"):
+            shutil.copy(part, store.parent)
+        recovery = service.cli("store", "recover")
+        assert recovery.returncode == 0, recovery.stderr
+        with service.start().client() as client:
+            return sign(client)[1]
+
     with service.start().client() as client:
         lost = sign(client)[1]
     assert lost.digest in str(tail())
     held = save(tmp_path / "held", audit(service.profile, "checkpoint").stdout)
-    service.stop()
-    store = original.config.sqlite_path
-    for journal in store.parent.glob(f"{store.name}-*"):
-        journal.unlink()
-    for part in (original.directory / "state").glob(f"{store.name}*"):
-        shutil.copy(part, store.parent)
-    recovery = service.cli("store", "recover")
-    assert recovery.returncode == 0, recovery.stderr
-    with service.start().client() as client:
-        later = sign(client)[1]
+    later = recover()
 
     followed = tail()
     assert (followed[0]["type"], later.digest in str(followed)) == ("recovery", True)
@@ -110,3 +123,8 @@ def test_a_recovery_is_shown_to_the_auditor_and_followed_by_tail(original, servi
     )
     assert ": lost: " in audit(service.profile, "verify", export, "--since", held, status=1).stdout
     assert audit(service.profile, "reconcile", "-", input=lost.digest, status=1).stdout == f"{lost.digest}\n"
+
+    # The same backup again. Its log knows nothing of the origin that the cursor names.
+    assert recover().digest in str(tail())
+    audit(service.profile, "export", "--out", tmp_path / "again")
+    audit(service.profile, "verify", tmp_path / "again", "--since", original.held)

@@ -95,6 +95,32 @@ def test_a_log_that_was_signed_again_is_caught_by_a_held_checkpoint(scribe, find
     assert finding.startswith(expected)
 
 
+def test_a_far_copy_of_a_line_does_not_accuse_the_entries_between(scribe, findings, tmp_path):
+    change_lines(scribe.write(tmp_path), lambda lines: lines.insert(30, lines[5]))
+    assert findings() == ["entry 29: inserted or moved: another line for entry 5 follows it"]
+
+
+def test_a_line_cannot_carry_a_second_entry(scribe, findings, tmp_path):
+    def double(lines):
+        forged = scribe.bodies[25].replace(b"confirmed", b"denied")
+        lines[25] = lines[25].replace(b'"entry":', b'"entry":' + forged + b',"entry":')
+
+    change_lines(scribe.write(tmp_path), double)
+    assert findings() == ["entry 25: edited: its line is not as `audit export` writes it"]
+
+
+def test_a_withheld_entry_may_be_the_end_of_a_suspension(scribe, findings, tmp_path):
+    def hide(lines):
+        lines[41] = lines[41].partition(b',"entry"')[0] + b"}\n"
+
+    for event in ("suspended", "resumed"):
+        scribe.add(kinds.CallerEntry, event=event, caller=FRONT_END, actor="t")
+    scribe.sign()
+    scribe.checkpoint()
+    change_lines(scribe.write(tmp_path), hide)
+    assert findings(partial=True) == []
+
+
 def test_lines_after_the_checkpoint_fail(scribe, findings, tmp_path):
     scribe.sign()
     scribe.write(tmp_path)
@@ -148,6 +174,21 @@ def _unrevoked(scribe):
     scribe.key_event("destroyed", old)
 
 
+def _compromised_later(scribe):
+    old = scribe.rotate()
+    for since in (START, START + 10):
+        scribe.key_event("revoked", old, revoked=Revocation(scribe.now, "compromised", since))
+
+
+def _activated_though_compromised(scribe):
+    scribe.key_event("retired", scribe.key, exp=scribe.now + LIFETIME)
+    scribe.key_event("activated", scribe.prepare(), revoked=Revocation(scribe.now, "compromised"))
+
+
+def _with_member(member):
+    return lambda s: (s.sign(), s.bodies.append(b"{" + member + b"," + s.bodies.pop()[1:]))
+
+
 def _retired_by_a_slow_clock(scribe):
     scribe.now -= 20
     scribe.key_event("retired", scribe.key, exp=scribe.now + LIFETIME)
@@ -172,6 +213,13 @@ BREACHES = {
     "window has no end": lambda s: s.key_event("retired", s.key),
     "now starts after": lambda s: s.key_event("redated", s.key, nbf=s.now),
     "undoes the revocation": _unrevoked,
+    "compromise begin later": _compromised_later,
+    "after it was retired or revoked": _activated_though_compromised,
+    "moves the end": lambda s: s.key_event("destroyed", s.rotate(), exp=s.now + 100 * LIFETIME),
+    "was not retired": lambda s: s.key_event("activated", s.prepare()),
+    "thumbprint": lambda s: s.key_event("prepared", SoftKey().jwk, kid="k" * 43),
+    "repeated": _with_member(b'"decision":"denied"'),
+    "unknown member": _with_member(b'"a-subject":"ada"'),
     "already had an outcome, in entry 40": lambda s: s.sign(request_id=s.sign().request_id),
     "already had an outcome": _closed_twice,
     "was suspended": _suspended(FRONT_END),
@@ -242,7 +290,20 @@ def test_recovery_changes_the_origin_and_does_not_hide_the_loss(scribe, findings
     scribe.checkpoint()
     scribe.write(tmp_path)
     assert findings(since=[held[1]]) == []
-    assert findings(since=[held[3]])[0].startswith("entries 25 to 39: lost")
+    assert findings(since=held[1::2])[0].startswith("entries 20 to 39: lost")
+
+
+def test_a_recovery_entry_does_not_excuse_an_edit_before_it(scribe, findings, tmp_path):
+    held, scribe.checkpoints = scribe.checkpoints[-1], []
+    TAMPERINGS["edit"](scribe.bodies, 5)
+    scribe.bodies.pop()
+    scribe.origin = f"{ORIGIN}/2"
+    scribe.add(kinds.RecoveryEntry, previous_origin=ORIGIN, origin=scribe.origin, anchored_size=40, actor="t")
+    scribe.checkpoint()
+    scribe.write(tmp_path)
+    (finding,) = findings(since=[held])
+    assert finding.startswith("entries 0 to 39: lost")
+    assert "no checkpoint of yours shows" in finding
 
 
 @pytest.mark.parametrize("kept", [0, 5, 600, 6000, 20000])

@@ -73,6 +73,15 @@ async def test_after_a_restart_it_cosigns_only_what_extends_its_last(tmp_path, b
         assert witness.latest(origin_hash(ORIGIN)).root == sign_checkpoint(BODIES[:8], KEY).root
 
 
+async def test_replays_do_not_erase_the_record_of_a_fork(tmp_path):
+    _, client = start(tmp_path)
+    padded = request(8, 8).replace("old 8\n", "old 8\n" + "A" * 43 + "=\n")
+    for body in (request(0, 8), request(8, 13, FORK), padded, request(7, 13).replace("old 7", "old 8")):
+        await client.post("/add-checkpoint", content=body)
+    kept = {parse_checkpoint(path.read_text()).root for path in tmp_path.glob("*.refused")}
+    assert kept == {sign_checkpoint(bodies[:13], KEY).root for bodies in (FORK, BODIES)}
+
+
 async def test_of_racing_requests_one_is_cosigned(tmp_path):
     witness, client = start(tmp_path)
     sizes = range(1, 20)

@@ -6,8 +6,9 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from aacp_client.audit.rules import compromise_start
 from aacp_protocol import jws
-from aacp_protocol.checkpoint import Checkpoint, InclusionProof, parse_inclusion_proof
+from aacp_protocol.checkpoint import Checkpoint, InclusionProof, first_origin, parse_inclusion_proof
 from aacp_protocol.descriptor import Descriptor
 from aacp_protocol.encoding import format_time, parse_time
 from aacp_protocol.entries import SignatureEntry, decode_entry
@@ -20,6 +21,7 @@ from aacp_protocol.merkle import ProofError, leaf_hash
 from aacp_protocol.names import ENDORSEMENT_TYPE
 from aacp_protocol.note import NoteKey
 from aacp_protocol.rendering import Rendering, render
+from aacp_protocol.request import parse_request_id
 from aacp_protocol.schema import parse_as
 from aacp_protocol.tokens import open_token, trimmed
 
@@ -64,6 +66,8 @@ class Trust:
     newest_history: bytes | None = None
     witnesses: Sequence[NoteKey] = ()
     held: Held | None = None
+    # The log's name, for a proof whose checkpoints were signed by a trust key that is no longer trusted.
+    origin: str | None = None
 
 
 @dataclass(frozen=True, order=True)
@@ -91,11 +95,11 @@ def verify_bundle(bundle: Bundle, trust: Trust) -> Proven:
     token = open_token(bundle.evidence)
     history, key = _find_key(bundle, trust, token.kid)
     evidence = _verify_token(token, key)
-    proofs = [_verify_proof(text, token) for text in bundle.proofs]
+    trust_keys = _trust_keys(bundle, trust, history)
+    proofs = _of_the_log([_verify_proof(text, token, evidence) for text in bundle.proofs], trust_keys, trust)
     attestation = min((found for proof in proofs for found in _attest(proof, trust)), default=None)
     if key.compromised:
         _require_before_compromise(key, attestation)
-    trust_keys = _trust_keys(bundle, trust, history)
     vouched = [proof for proof in proofs if proof.checkpoint.signed_by(trust_keys) or _attest(proof, trust)]
     if not vouched:
         raise ProofError("no checkpoint in the proof is signed by a trust key or a witness that you trust")
@@ -131,15 +135,9 @@ def _find_key(bundle: Bundle, trust: Trust, kid: str) -> tuple[KeyHistory, Jwk]:
     if key is None:
         raise ProofError(f"the key history of {format_time(history.issued_at)} lacks the evidence's key")
     for other in enclosed.keys:
-        if other.kid == kid and other.compromised and _compromise_start(other) < _compromise_start(key):
+        if other.kid == kid and other.compromised and compromise_start(other) < compromise_start(key):
             return enclosed, other
     return history, key
-
-
-def _compromise_start(key: Jwk) -> float:
-    if key.revoked is None or not key.compromised:
-        return float("inf")
-    return (key.iat or 0) if key.revoked.since is None else key.revoked.since
 
 
 def _verify_token(token: Token, key: Jwk) -> Evidence:
@@ -151,14 +149,47 @@ def _verify_token(token: Token, key: Jwk) -> Evidence:
     return evidence
 
 
-def _verify_proof(text: str, token: Token) -> InclusionProof:
+def _verify_proof(text: str, token: Token, evidence: Evidence) -> InclusionProof:
     proof = parse_inclusion_proof(text)
     body = proof.extra or b""
     proof.verify(leaf_hash(body))
     entry = signature_entry(body)
     if entry is None or entry.evidence_digest != token.digest:
         raise ProofError(f"entry {proof.index} is not the record of this evidence")
+    if differing := _misrecorded(entry, token, evidence):
+        raise ProofError(f"entry {proof.index} misstates the evidence's {', '.join(differing)}")
     return proof
+
+
+def _misrecorded(entry: SignatureEntry, token: Token, evidence: Evidence) -> list[str]:
+    """Searches and the rules of `audit verify` see only the entry, so a false one hides the evidence."""
+    pairs = {
+        "kid": (entry.kid, token.kid),
+        "time": (entry.time, evidence.confirmed_at),
+        "request-id": (entry.request_id.lower(), parse_request_id(evidence.request_id)),
+        "action-digest": (entry.action_digest, evidence.action_digest),
+        "audience": (entry.audience, evidence.audience),
+        "decision": (entry.decision, evidence.decision),
+        "method": (entry.method, evidence.auth_context.method),
+        "loa": (entry.loa, evidence.auth_context.loa),
+    }
+    return [name for name, (logged, signed) in pairs.items() if logged != signed]
+
+
+def _of_the_log(proofs: list[InclusionProof], trust_keys: list[Jwk], trust: Trust) -> list[InclusionProof]:
+    """A witness cosigns other logs too. In one of their own, a thief can log what they will sign later."""
+    known = [proof.checkpoint.origin for proof in proofs if proof.checkpoint.signed_by(trust_keys)]
+    known += [trust.held.checkpoint.origin] if trust.held else []
+    origins = set(map(first_origin, [trust.origin] if trust.origin else known))
+    if not origins:
+        raise ProofError(
+            "no checkpoint in the proof is signed by a trust key that you trust. If that key was stolen and "
+            "replaced, name the log with --origin and a witness with --witness"
+        )
+    ours = [proof for proof in proofs if first_origin(proof.checkpoint.origin) in origins]
+    if not ours:
+        raise ProofError("the proof is from another log than the one that you named or hold a checkpoint of")
+    return ours
 
 
 def signature_entry(body: bytes) -> SignatureEntry | None:
@@ -179,7 +210,7 @@ def _attest(proof: InclusionProof, trust: Trust) -> list[Attestation]:
 
 def _require_before_compromise(key: Jwk, attestation: Attestation | None) -> None:
     """Whoever had the token could sign checkpoints too, so the log's own signature proves no time."""
-    start = _compromise_start(key)
+    start = compromise_start(key)
     if attestation is None or attestation.time >= start:
         known = (
             f"the earliest independent record of this evidence is from {format_time(attestation.time)}"

@@ -47,6 +47,11 @@ def entry_line(index: int, leaf: bytes, body: bytes) -> bytes:
     return _encode(EntryLine(index, leaf, entry)) + b"\n"
 
 
+def is_as_written(line: EntryLine, text: bytes) -> bool:
+    """A line with two members named `entry` would show another reader the one that was not checked."""
+    return _encode(line) == text.strip()
+
+
 def checkpoint_line(checkpoint: Checkpoint) -> bytes:
     return _encode(CheckpointLine(checkpoint.size, checkpoint.note.encode())) + b"\n"
 
@@ -60,11 +65,15 @@ def read_lines(file: BinaryIO) -> Iterator[bytes]:
 
 def read_checkpoint(path: Path) -> Checkpoint:
     with path.open("rb") as file:
-        text = file_text(file.read(MAX_NOTE_BYTES + 1), str(path))
+        return saved_checkpoint(file.read(MAX_NOTE_BYTES + 1), str(path))
+
+
+def saved_checkpoint(data: bytes, name: str) -> Checkpoint:
+    text = file_text(data, name)
     try:
         return parse_checkpoint(text)
     except InputError as error:
-        raise InputError(f"is not a checkpoint ({error})", field=str(path)) from None
+        raise InputError(f"is not a checkpoint ({error})", field=name) from None
 
 
 def read_checkpoints(path: Path) -> Iterator[Checkpoint]:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from aacp_protocol.encoding import parse_time
 from aacp_protocol.entries import CallerEntry, Entry, KeyEntry, SignatureEntry, UnobtainableEntry
 from aacp_protocol.errors import InputError
-from aacp_protocol.keys import Jwk
+from aacp_protocol.keys import Jwk, require_consistent
 
 _SPILL_ROWS = 8192
 
@@ -52,6 +52,10 @@ class Rules:
         elif isinstance(entry, CallerEntry):
             (self._suspended.add if entry.event == "suspended" else self._suspended.discard)(entry.caller)
 
+    def skip(self) -> None:
+        """An entry that is only a hash may have ended any suspension."""
+        self._suspended.clear()
+
     def _check_signature(self, entry: SignatureEntry, time: float) -> None:
         key = self._active.get(entry.issuer)
         if key is None or key.jwk.kid != entry.kid:
@@ -75,16 +79,19 @@ class Rules:
         published = key is not None or entry.event in ("prepared", "adopted", "restored")
         key = self._keys.setdefault((entry.issuer, jwk.kid), key or _Key(jwk))
         before, key.jwk = key.jwk, jwk
-        if entry.event == "activated":
-            self._activate(entry.issuer, key)
-        elif entry.event in ("retired", "revoked", "destroyed") or jwk.exp is not None or jwk.revoked:
+        if entry.event in ("retired", "revoked", "destroyed") or jwk.exp is not None or jwk.revoked:
             key.closed = True
             if self._active.get(entry.issuer) is key:
                 del self._active[entry.issuer]
+        require_consistent(jwk)
         if not published:
             raise RuleError(f"key {jwk.kid} was {entry.event} before it was published")
-        if before.compromised and not jwk.compromised:
-            raise RuleError(f"it undoes the revocation of key {jwk.kid}")
+        if entry.event == "activated":
+            self._activate(entry.issuer, key)
+        if (before.revoked and not jwk.revoked) or compromise_start(jwk) > compromise_start(before):
+            raise RuleError(f"it undoes the revocation of key {jwk.kid}, or makes its compromise begin later")
+        if before.exp not in (None, jwk.exp):
+            raise RuleError(f"it moves the end of the closed window of key {jwk.kid}")
         if not jwk.compromised:
             _check_window(key)
             # The longest lifetime may grow later, and then says nothing about a window that has ended.
@@ -94,7 +101,15 @@ class Rules:
     def _activate(self, issuer: str, key: _Key) -> None:
         if key.closed:
             raise RuleError(f"key {key.jwk.kid} was activated after it was retired or revoked")
-        self._active[issuer] = key
+        previous, self._active[issuer] = self._active.get(issuer, key), key
+        if previous is not key:
+            raise RuleError(f"key {key.jwk.kid} took over, but key {previous.jwk.kid} was not retired")
+
+
+def compromise_start(key: Jwk) -> float:
+    if key.revoked is None or not key.compromised:
+        return math.inf
+    return (key.iat or 0) if key.revoked.since is None else key.revoked.since
 
 
 def _caller_names(entry: SignatureEntry) -> tuple[str, str]:

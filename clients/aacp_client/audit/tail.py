@@ -7,6 +7,7 @@ import msgspec
 
 from aacp_client.audit.durable import replace_file
 from aacp_client.audit.remote import RemoteLog
+from aacp_protocol.checkpoint import first_origin
 from aacp_protocol.entries import RecoveryEntry, decode_entry
 from aacp_protocol.errors import InputError
 from aacp_protocol.merkle import ProofError
@@ -48,7 +49,7 @@ class Tail:
             start = self._cursor.next_index
             page = self._log.page(start, wait=wait if end is None else 0)
             if page.origin != self._cursor.origin:
-                self._move(Cursor(page.origin, min(start, self._recovery_index())))
+                self._move(Cursor(page.origin, min(start, self._recovery_index(page.origin))))
                 end = None
                 continue
             if page.log_size < start:
@@ -64,10 +65,13 @@ class Tail:
         if self._path:
             replace_file(self._path, msgspec.json.encode(cursor) + b"\n")
 
-    def _recovery_index(self) -> int:
+    def _recovery_index(self, origin: str) -> int:
         """From there on, a recovered log has other entries at the positions that we have passed."""
         for row in self._log.search(EntryFilter(type="recovery")):
             entry = decode_entry(row.body)
             if isinstance(entry, RecoveryEntry) and entry.previous_origin == self._cursor.origin:
                 return row.index
+        if first_origin(origin) == first_origin(self._cursor.origin):
+            # The backup is older than the recovery that we followed, so nothing says where the two part.
+            return 0
         raise ProofError(f"the cursor is for the log {self._cursor.origin}, and the service has another")

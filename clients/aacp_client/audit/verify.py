@@ -13,7 +13,14 @@ from aacp_client.audit import files
 from aacp_client.audit.lineage import Lineage
 from aacp_client.audit.rules import RuleError, Rules
 from aacp_protocol.checkpoint import Checkpoint
-from aacp_protocol.entries import Entry, HeartbeatEntry, RecoveryEntry, TrustKeyEntry, decode_entry
+from aacp_protocol.entries import (
+    Entry,
+    HeartbeatEntry,
+    RecoveryEntry,
+    TrustKeyEntry,
+    decode_entry,
+    encode_entry,
+)
 from aacp_protocol.keys import Jwk
 from aacp_protocol.merkle import HASH_SIZE, Frontier, leaf_hash
 
@@ -153,22 +160,31 @@ class _Walk:
         except (ValueError, RecursionError):
             raise _BrokenError(index, index, "edited: its line is not a line of an export") from None
         if line.index > index:
-            raise _BrokenError(index, line.index - 1, f"deleted or moved: entry {line.index} stands there")
+            last = min(line.index, self.report.checkpoint.size) - 1
+            raise _BrokenError(index, last, f"deleted or moved: entry {line.index} stands there")
         if line.index < index:
-            raise _BrokenError(max(line.index, 0), index - 1, "inserted or moved: an index comes twice")
+            problem = f"inserted or moved: another line for entry {line.index} follows it"
+            raise _BrokenError(max(index - 1, 0), index - 1, problem)
         if len(line.hash) != HASH_SIZE:
             raise _BrokenError(index, index, "edited: its hash has the wrong length")
         body = bytes(line.entry)
-        if not body:
-            self._withhold(index)
-        elif leaf_hash(body) == line.hash:
+        if body and leaf_hash(body) != line.hash:
+            self._edited(index, "it does not match its hash")
+        elif not files.is_as_written(line, text):
+            self._edited(index, "its line is not as `audit export` writes it")
+        elif body:
             self._take(index, body)
-        elif len(self.report.findings) < MAX_FINDINGS:
-            # Going on with the stated hash shows whether the entries around this one are intact.
-            self.report.findings.append(Finding(index, index, "edited: it does not match its hash"))
+        else:
+            self._withhold(index)
+        # Going on with the stated hash shows whether the entries around an edited one are intact.
         return line.hash
 
+    def _edited(self, index: int, problem: str) -> None:
+        if len(self.report.findings) < MAX_FINDINGS:
+            self.report.findings.append(Finding(index, index, f"edited: {problem}"))
+
     def _withhold(self, index: int) -> None:
+        self.rules.skip()
         if not self.report.withheld:
             self.first_withheld = index
         self.last_withheld = index
@@ -184,6 +200,8 @@ class _Walk:
             elif isinstance(entry, RecoveryEntry):
                 self.lineage.take_recovery(index, entry)
             self.rules.check(index, entry)
+            if encode_entry(entry) != body:
+                raise RuleError("it is not in canonical form, or has a repeated or unknown member")
         except (RuleError, ValueError, RecursionError) as error:
             if len(self.breaches) < MAX_FINDINGS:
                 problem = str(error) if isinstance(error, RuleError) else f"it is not a valid entry ({error})"
@@ -223,8 +241,12 @@ class _Walk:
             raise _BrokenError(0, held.size - 1, problem)
 
     def _lost(self, held: Checkpoint) -> _BrokenError | None:
+        """A recovery entry is the log's own excuse, and vouches for none of the entries before it."""
         for index, recovery in self.lineage.recoveries:
             if recovery.previous_origin == held.origin and index < held.size:
-                problem = f"lost: the store was restored from a backup, and recovered at {recovery.time}"
-                return _BrokenError(index, held.size - 1, problem)
+                problem = f"lost: the log says that it was recovered from a backup at entry {index}"
+                problem += f", {recovery.time}"
+                if self.held_size < index:
+                    problem += "; no checkpoint of yours shows the range before that to be unchanged"
+                return _BrokenError(min(self.held_size, index), held.size - 1, problem)
         return None

@@ -107,9 +107,11 @@ class Witness:
         try:
             verify_consistency(size, root, new.size, new.root, request.hashes)
         except ProofError as error:
-            # With the last cosigned checkpoint, this may be proof of a fork.
-            replace_file(self._path(origin_hash(new.origin), "refused"), signed.encode().encode())
-            _log.error("checkpoint refused", checkpoint=signed.encode(), problem=str(error))
+            if (new.size, new.root) != (size, root):
+                # This may be proof of a fork. It gets its own file, since anyone can replay a checkpoint.
+                suffix = f"{new.size}-{new.root.hex()[:16]}.refused"
+                replace_file(self._path(origin_hash(new.origin), suffix), signed.encode().encode())
+                _log.error("checkpoint refused", checkpoint=signed.encode(), problem=str(error))
             if new.size == size and new.root != root:
                 raise WitnessRefusalError(HTTPStatus.CONFLICT, str(size)) from None
             raise WitnessRefusalError(HTTPStatus.UNPROCESSABLE_ENTITY, str(error)) from None

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import click
 
-from aacp_client.audit.files import read_checkpoint
 from aacp_client.audit.verify import Report, verify_export
 from aacp_protocol.encoding import parse_time
 from aacp_protocol.note import log_key
@@ -16,6 +15,7 @@ from aacp_signer.cli.audit_options import (
     DIRECTORY,
     FILE,
     audit_errors,
+    held_checkpoint,
     pinned_key,
     progress,
     remote_log,
@@ -23,6 +23,7 @@ from aacp_signer.cli.audit_options import (
     trust_key_option,
 )
 from aacp_signer.cli.common import profile_option
+from aacp_signer.cli.profile import group_profile_option
 
 _last_signed_option = click.option(
     "--last-signed", is_flag=True, help="Use the last checkpoint, as when the service cannot sign a new one."
@@ -30,6 +31,7 @@ _last_signed_option = click.option(
 
 
 @click.group(commands=[*audit_proofs.COMMANDS, *audit_search.COMMANDS, audit_witness.witness])
+@group_profile_option
 def audit() -> None:
     """Export, verify, prove, search and witness the audit log."""
 
@@ -97,7 +99,7 @@ def verify(
 
     With --since, also check that the log still begins with what that checkpoint covered.
     """
-    pinned, held = pinned_key(profile_path, trust_key), [read_checkpoint(path) for path in since]
+    pinned, held = pinned_key(profile_path, trust_key), [held_checkpoint(path) for path in since]
     with progress("checked") as show:
         report = verify_export(directory, pinned, since=held, partial=partial, progress=show)
     require_sound(report)

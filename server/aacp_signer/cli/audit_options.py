@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
 import click
 
+from aacp_client.audit.files import saved_checkpoint
 from aacp_client.audit.verify import Report
+from aacp_protocol.checkpoint import Checkpoint
 from aacp_protocol.errors import InputError
 from aacp_protocol.keys import Jwk, parse_jwk
 from aacp_protocol.merkle import ProofError
@@ -62,6 +64,10 @@ def pinned_key(profile_path: Path | None, trust_key: Path | None, issuer_url: st
         which = f" for {excerpt(issuer_url, 200)}" if issuer_url else ""
         raise InputError(f"the profile pins {len(keys)} trust keys{which}; pass --trust-key FILE")
     return keys.popitem()[1]
+
+
+def held_checkpoint(path: Path) -> Checkpoint:
+    return saved_checkpoint(read_input(path), str(path))
 
 
 def _read_key(path: Path) -> Jwk:

@@ -1,6 +1,9 @@
 """The `audit` commands on single pieces of evidence: prove, verify-proof and reconcile."""
 
 import re
+import shutil
+import sys
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -19,8 +22,6 @@ from aacp_client.audit.bundle import (
     parse_bundle,
     verify_bundle,
 )
-from aacp_client.audit.durable import replace_file
-from aacp_client.audit.files import read_checkpoint
 from aacp_client.audit.verify import verify_export
 from aacp_client.keysource.fetch import fetch
 from aacp_protocol.descriptor import Descriptor, parse_descriptor
@@ -31,18 +32,19 @@ from aacp_protocol.keys import Jwk
 from aacp_protocol.limits import MAX_HISTORY_BYTES
 from aacp_protocol.note import NoteKey, parse_witness_key
 from aacp_protocol.rendering import rendering_text
-from aacp_protocol.text import escape
+from aacp_protocol.text import escape, headed_lines
 from aacp_signer.cli.audit_options import (
     DIRECTORY,
     FILE,
     audit_errors,
+    held_checkpoint,
     pinned_key,
     progress,
     remote_log,
     require_sound,
     trust_key_option,
 )
-from aacp_signer.cli.common import parse_cli_time, profile_option, read_input, require_profile
+from aacp_signer.cli.common import load_input, parse_cli_time, profile_option, read_input, require_profile
 from aacp_signer.cli.verify import masked
 
 _FETCH_SECONDS = 3
@@ -55,6 +57,8 @@ def _judging_options(command: Callable[..., None]) -> Callable[..., None]:
             click.option(
                 "--descriptor", metavar="FILE", help="Also show the action, if it is the evidence's."
             ),
+            click.option("--history", metavar="FILE", help="The newest key history that you have."),
+            click.option("--origin", metavar="NAME", help="The log's name, if its trust key was stolen."),
             click.option("--witness", multiple=True, metavar="KEY", help="A witness to believe. May repeat."),
             click.option("--held", type=FILE, metavar="CHECKPOINT", help="A checkpoint that you kept."),
             click.option("--held-at", metavar="TIME", help="Since when you have had it, by your records."),
@@ -71,6 +75,8 @@ class _Judge:
     """The options of both commands, read before anything is asked or written."""
 
     descriptor: Descriptor | None
+    history: bytes | None
+    origin: str | None
     witnesses: list[NoteKey]
     held: Held | None
     pinned_for: Callable[[str], Jwk]
@@ -80,6 +86,8 @@ class _Judge:
         cls,
         *,
         descriptor: str | None,
+        history: str | None,
+        origin: str | None,
         witness: tuple[str, ...],
         held: Path | None,
         held_at: str | None,
@@ -89,20 +97,25 @@ class _Judge:
         if bool(held) != bool(held_at):
             raise click.UsageError("--held and --held-at go together.")
         return cls(
-            parse_descriptor(read_input(descriptor)) if descriptor else None,
+            None if descriptor is None else load_input(descriptor, parse_descriptor),
+            None if history is None else read_input(history, MAX_HISTORY_BYTES),
+            origin,
             [parse_witness_key(key) for key in witness],
-            Held(read_checkpoint(held), parse_cli_time(held_at)) if held and held_at else None,
+            Held(held_checkpoint(held), parse_cli_time(held_at)) if held and held_at else None,
             partial(pinned_key, profile_path, trust_key),
         )
 
-    def verdict(self, bundle: Bundle, newest_history: bytes | None) -> str:
-        trust = Trust(self.pinned_for(bundle.issuer_url), newest_history, self.witnesses, self.held)
+    def verdict(self, bundle: Bundle, published: bytes | None, *, terminal: bool) -> str:
+        """`published` is the service's key history, which counts only if the auditor gave none."""
+        newest = published if self.history is None else self.history
+        trust = Trust(self.pinned_for(bundle.issuer_url), newest, self.witnesses, self.held, self.origin)
         proven = verify_bundle(bundle, trust)
-        facts = _facts(proven, enclosed_history=newest_history is None)
-        lines = ["proven", *(f"{name + ':':<17}{escape(text)}" for name, text in facts)]
+        facts = _facts(proven, enclosed_history=newest is None)
+        columns = shutil.get_terminal_size().columns if terminal else sys.maxsize
+        lines = ["proven", headed_lines(((name, escape(text)) for name, text in facts), columns)]
         if self.descriptor:
             lines += ["", f"The action that the user {proven.evidence.decision}:"]
-            lines.append(rendering_text(masked(decided_action(proven, self.descriptor))))
+            lines.append(rendering_text(masked(decided_action(proven, self.descriptor)), columns))
         return "\n".join(lines)
 
 
@@ -114,8 +127,9 @@ def _facts(proven: Proven, *, enclosed_history: bool) -> list[tuple[str, str]]:
         time_basis = f"{source}: logged by {format_time(attestation.time)}; before that, the signer's clock"
     standing = "revoked as compromised, from after this was logged" if key.compromised else "not compromised"
     history = f"signed at {format_time(proven.history.issued_at)}"
-    if enclosed_history:
-        history += ", from the proof itself; a compromise declared since then shows only with --history"
+    history += ", from the proof itself" if enclosed_history else ""
+    history += ", now expired" if proven.history.expires_at < time.time() else ""
+    history += "; a compromise declared since then shows only with a newer --history"
     return [
         ("Decision", evidence.decision),
         ("Subject", evidence.subject),
@@ -135,10 +149,12 @@ def _facts(proven: Proven, *, enclosed_history: bool) -> list[tuple[str, str]]:
 
 @click.command()
 @click.argument("evidence")
-@click.option("--out", type=FILE, help="Write the proof here, and the findings to standard output.")
+@click.option(
+    "--out", metavar="FILE", default="-", help="Write the proof here, and the findings to standard output."
+)
 @_judging_options
 @audit_errors
-def prove(evidence: str, out: Path | None, **options: Any) -> None:
+def prove(evidence: str, out: str, **options: Any) -> None:
     """Make one file that proves EVIDENCE offline, and say what it proves.
 
     The file holds the evidence, the key history, and inclusion proofs with their checkpoints.
@@ -149,31 +165,28 @@ def prove(evidence: str, out: Path | None, **options: Any) -> None:
     with remote_log(options["profile_path"]) as log:
         bundle = make_bundle(log, token, judge.pinned_for, judge.held.checkpoint if judge.held else None)
     # It is written even if our verdict is no: another reader may trust a witness that it names.
-    if out:
-        replace_file(out, bundle.encode())
-    else:
-        click.echo(bundle.encode(), nl=False)
-    click.echo(judge.verdict(bundle, bundle.key_history.encode()), err=not out)
+    with click.open_file(out, "wb") as file:
+        file.write(bundle.encode())
+    err = out == "-"
+    terminal = (sys.stderr if err else sys.stdout).isatty()
+    click.echo(judge.verdict(bundle, bundle.key_history.encode(), terminal=terminal), err=err)
 
 
 @click.command("verify-proof")
 @click.argument("proof")
-@click.option("--history", metavar="FILE", help="The newest key history that you have.")
 @_judging_options
 @audit_errors
-def verify_proof(proof: str, history: str | None, **options: Any) -> None:
+def verify_proof(proof: str, **options: Any) -> None:
     """Check a file that `audit prove` wrote. It needs only the pinned trust key.
 
     A key can be revoked after the proof was made. So without --history and --trust-key, the history that
     the profile names is used if it can be reached.
     """
     judge, bundle = _Judge.of(**options), parse_bundle(read_input(proof, MAX_BUNDLE_BYTES))
-    newest = None
-    if history:
-        newest = read_input(history, MAX_HISTORY_BYTES)
-    elif options["profile_path"] and not options["trust_key"]:
-        newest = _published_history(options["profile_path"], bundle.issuer_url)
-    click.echo(judge.verdict(bundle, newest))
+    published = None
+    if judge.history is None and options["profile_path"] and not options["trust_key"]:
+        published = _published_history(options["profile_path"], bundle.issuer_url)
+    click.echo(judge.verdict(bundle, published, terminal=sys.stdout.isatty()))
 
 
 def _published_history(profile_path: Path, issuer_url: str) -> bytes | None:

@@ -16,6 +16,7 @@ import msgspec
 from aacp_client.audit.durable import exclusive
 from aacp_client.audit.files import entry_line
 from aacp_client.errors import SignerError
+from aacp_protocol.entries import decode_entry
 from aacp_protocol.text import escape, escape_json
 from aacp_signer.cli.audit_options import FILE, audit_errors, remote_log
 from aacp_signer.cli.common import json_option, parse_cli_time, profile_option
@@ -32,11 +33,20 @@ _POLL_SECONDS = 20
 
 
 def _json_line(row: "LogEntry") -> str:
-    return escape_json(entry_line(row.index, row.leaf_hash, row.body).decode(errors="replace").rstrip("\n"))
+    """A damaged entry becomes a string, so that it can neither break the line nor add members to it."""
+    body = row.body
+    try:
+        msgspec.json.decode(body)
+    except (ValueError, RecursionError):
+        body = msgspec.json.encode(body.decode(errors="replace"))
+    return escape_json(entry_line(row.index, row.leaf_hash, body).decode().rstrip("\n"))
 
 
 def _text_line(row: "LogEntry") -> str:
-    entry = msgspec.json.decode(row.body)
+    try:
+        entry = msgspec.to_builtins(decode_entry(row.body))
+    except (ValueError, RecursionError):
+        return f"{row.index:>8}  not a valid entry: run `audit export` and `audit verify`"
     entry |= {"kid": entry["key"]["kid"]} if "key" in entry else {}
     details = " ".join(f"{name}={_quoted(entry[name])}" for name in _SUMMARY if name in entry)
     return f"{row.index:>8}  {_quoted(entry.get('time'))}  {_quoted(entry.get('type')):<12}  {details}"
