@@ -1,10 +1,12 @@
 """Retries and failover."""
 
 import asyncio
+import math
 
 import pytest
 
 from aacp_client import errors
+from aacp_client.signer import aio, credentials
 from aacp_client.signer.transport import backoff
 from aacp_protocol.reasons import Reason
 from tests.client.support import answers, decision, times, until
@@ -100,3 +102,24 @@ async def test_a_call_outlives_a_restart(replica, connect):
     replica.gate.set()
     await replica.start()
     assert answers(await signing, arguments)
+
+
+@pytest.mark.parametrize("timeout", [1e12, math.inf])
+async def test_an_endless_deadline_is_not_taken_for_a_past_one(client, timeout):
+    arguments = decision()
+    assert answers(await asyncio.wait_for(client.sign(**arguments, timeout=timeout), 60), arguments)
+
+
+async def test_failed_calls_do_not_parse_an_unchanged_key_again(dead_address, connect, monkeypatch):
+    client = connect(dead_address)
+    monkeypatch.setattr(credentials, "load_pem_private_key", None)
+    with pytest.raises(errors.UnreachableError):
+        await client.who_am_i()
+
+
+async def test_a_key_change_that_runs_out_of_time_does_not_advise_a_blind_repeat(
+    service, connect, monkeypatch
+):
+    monkeypatch.setattr(aio, "_KEY_GENERATION_SECONDS", 0)
+    with pytest.raises(errors.DeadlineError, match="list the keys before repeating"):
+        await connect(service.address, timeout=1e-9).rotate_key(active_kid="not the active one")

@@ -11,7 +11,7 @@ import msgspec
 from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from aacp_client.errors import NotFoundError, SignerError
+from aacp_client.errors import DeadlineError, NotFoundError, SignerError, invalid_input
 from aacp_client.profile import Profile, load_profile
 from aacp_client.signer import messages
 from aacp_client.signer.gathering import Gatherer
@@ -240,6 +240,8 @@ class AsyncSignerClient:
         issuer: str | None = None,
     ) -> keys_pb2.RevokeKeyResponse:
         """Revoke every key of `issuer`, or of every issuer, whichever one the profile names."""
+        if issuer == "":  # Most likely an unset variable, which must not widen what cannot be undone.
+            raise invalid_input("issuer", "is empty; leave it out to revoke the keys of every issuer")
         return await self._revoke(keys_pb2.RevokeKeyRequest(issuer=issuer or "", all=True), reason, since)
 
     async def _revoke(
@@ -265,7 +267,12 @@ class AsyncSignerClient:
         return reply.key
 
     async def _change_keys(self, method: str, message: Message) -> Any:
-        return await self.call(KeyServiceStub, method, message, wait=_KEY_GENERATION_SECONDS)
+        try:
+            return await self.call(KeyServiceStub, method, message, wait=_KEY_GENERATION_SECONDS)
+        except DeadlineError as error:
+            # The usual advice is to repeat the call, which here would replace the new key too.
+            advice = "no answer in time; the change may have been made, so list the keys before repeating it"
+            raise DeadlineError(error.reason, error.code, advice, retryable=True) from None
 
     # Callers.
 

@@ -13,15 +13,23 @@ from aacp_client.signer.aio import AsyncSignerClient
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
-_loop_lock = threading.Lock()
+_loops: dict[int, asyncio.AbstractEventLoop] = {}
 
 
-@functools.cache
-def _background_loop() -> tuple[asyncio.AbstractEventLoop, int]:
-    """All blocking clients share one loop, since gRPC wakes every loop that it knows for each event."""
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="aacp-signer-client", daemon=True).start()
-    return loop, os.getpid()
+def _background_loop() -> asyncio.AbstractEventLoop:
+    """A process's blocking clients share one loop, since gRPC wakes every loop that it knows for each event.
+
+    The first call starts it, so that a server can make its client before it forks.
+    """
+    pid = os.getpid()
+    if pid not in _loops:
+        # No lock, which a fork could leave held: of threads that race, one's loop is kept.
+        loop = asyncio.new_event_loop()
+        if _loops.setdefault(pid, loop) is loop:
+            threading.Thread(target=loop.run_forever, name="aacp-signer-client", daemon=True).start()
+        else:
+            loop.close()
+    return _loops[pid]
 
 
 def _blocking(
@@ -29,9 +37,7 @@ def _blocking(
 ) -> Callable[Concatenate["SignerClient", _P], _T]:
     @functools.wraps(method)
     def run(self: "SignerClient", /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
-        if os.getpid() != self._pid:
-            raise RuntimeError("gRPC does not survive a fork; make the first SignerClient after forking")
-        future = asyncio.run_coroutine_threadsafe(method(self._client, *args, **kwargs), self._loop)
+        future = asyncio.run_coroutine_threadsafe(method(self._client, *args, **kwargs), _background_loop())
         try:
             return future.result()
         finally:
@@ -46,8 +52,6 @@ class SignerClient:
     def __init__(self, profile: Profile | str | os.PathLike[str], **options: Any) -> None:
         self._client = AsyncSignerClient(profile, **options)
         self.profile = self._client.profile
-        with _loop_lock:
-            self._loop, self._pid = _background_loop()
 
     def __enter__(self) -> Self:
         return self

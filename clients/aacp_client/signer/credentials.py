@@ -21,13 +21,17 @@ class Credentials(NamedTuple):
     certificate: bytes
 
 
-def load_credentials(profile: Profile) -> Credentials:
-    """Read the files, and raise `HandshakeError` if no handshake could succeed with them."""
+def load_credentials(profile: Profile, known: Credentials | None = None) -> Credentials:
+    """Read the files, and raise `HandshakeError` if no handshake could succeed with them.
+
+    The key in `known` is not checked again: for RSA that would block the event loop at every failed call.
+    """
     credentials = Credentials(*(_read(name, getattr(profile, name)) for name in Credentials._fields))
     _first_certificate(credentials.ca, profile.ca)
     certificate = _first_certificate(credentials.certificate, profile.certificate)
     _check_validity(certificate, profile)
-    _check_key(credentials.key, certificate, profile)
+    if credentials != known:
+        _check_key(credentials.key, certificate, profile)
     return credentials
 
 

@@ -63,11 +63,10 @@ class Gatherer:
 
     async def sign(self, encoded: bytes, timeout: float) -> SignedEvidence:
         """Sign one decision, given as an encoded batch of one."""
-        if self._transport.closed:
-            raise errors.client_closed()
+        loop = self._transport.bind()
         if len(encoded) > MAX_BATCH_BYTES:
             raise errors.invalid_input("", "the request and descriptor exceed 4 MiB", Reason.LIMIT_EXCEEDED)
-        item = _Item(encoded, asyncio.get_running_loop().create_future(), timeout)
+        item = _Item(encoded, loop.create_future(), timeout)
         if item.deadline < self._sweep_at:
             self._schedule_sweep(item.deadline)
         self._open.add(item)

@@ -2,8 +2,10 @@
 
 import asyncio
 import copy
+import os
 import random
 import time
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -23,6 +25,7 @@ _FIRST_BACKOFF = 0.02
 _LONGEST_BACKOFF = 0.5
 _DIAGNOSIS_LIFETIME = 0.5
 _FIRST_CONTACT_SECONDS = 1.0
+_LONGEST_ATTEMPT = 86_400.0  # gRPC takes a deadline that overflows its clock for one that has passed.
 _CHANNEL_OPTIONS = [
     # gRPC's own back-off grows to two minutes, long after the server is back.
     ("grpc.initial_reconnect_backoff_ms", 100),
@@ -39,6 +42,11 @@ _CHANNEL_OPTIONS = [
     ("grpc.service_config_disable_resolution", 1),
     ("grpc.max_receive_message_length", 64 << 20),
 ]
+
+# While a channel exists gRPC has threads, which a forked child lacks.
+_channels: weakref.WeakSet[grpc.aio.Channel] = weakref.WeakSet()
+_inherited: list[grpc.aio.Channel] = []
+os.register_at_fork(after_in_child=lambda: _inherited.extend(_channels))
 
 
 def backoff(failures: int) -> float:
@@ -74,7 +82,9 @@ class Replica:
         name = self._profile.server_name
         options = _CHANNEL_OPTIONS + ([("grpc.ssl_target_name_override", name)] if name else [])
         credentials = grpc.ssl_channel_credentials(*self.credentials)
-        return grpc.aio.secure_channel(f"dns:///{self.address}", credentials, options)
+        channel = grpc.aio.secure_channel(f"dns:///{self.address}", credentials, options)
+        _channels.add(channel)
+        return channel
 
     def use(self, credentials: Credentials) -> None:
         """Connect anew. gRPC closes the old channel when the last call on it lets go of it."""
@@ -94,6 +104,7 @@ class Replica:
             await self._channel.close()
         if self._diagnosis:
             await asyncio.wait([self._diagnosis])
+        self.use(self.credentials)
 
 
 class Transport:
@@ -110,6 +121,23 @@ class Transport:
         self._ever_answered = False
         self.current = self._replicas[0]
         self.closed = False
+        self.loop: asyncio.AbstractEventLoop | None = None
+
+    def bind(self) -> asyncio.AbstractEventLoop:
+        """Return the running loop. From any but the first, a call would wait for an answer in vain."""
+        loop = asyncio.get_running_loop()
+        if self.closed:
+            raise errors.client_closed()
+        if loop is not self.loop:
+            if _inherited:
+                raise RuntimeError(
+                    "this process was forked while a signer client was connected, which gRPC does not"
+                    " survive; make no call before the fork, or close the client first"
+                )
+            if self.loop is not None:
+                raise RuntimeError("this client belongs to another event loop; make one for each loop")
+            self.loop = loop
+        return loop
 
     async def call(self, stub: StubClass, method: str, request: Any, deadline: float, wait: float) -> Any:
         """Make attempts until one succeeds, the error is final or the time is up."""
@@ -128,10 +156,9 @@ class Transport:
         self, replica: Replica, stub: StubClass, method: str, request: Any, deadline: float, wait: float = 0
     ) -> Any:
         """Make one attempt. `wait` is how long a healthy replica may take on purpose."""
-        if self.closed:
-            raise errors.client_closed()
+        self.bind()
         credentials = replica.credentials
-        timeout = min(deadline - time.monotonic(), self._patience() + wait)
+        timeout = min(deadline - time.monotonic(), self._patience() + wait, _LONGEST_ATTEMPT)
         try:
             response = await getattr(replica.stub(stub), method)(request, timeout=timeout)
         except grpc.aio.AioRpcError as failure:
@@ -206,7 +233,7 @@ class Transport:
             return errors.refusal(code.name, code.value[0], details, retryable=retryable)
         # What is left concerns the connection or our certificate, which may have been renewed on disk.
         try:
-            credentials = load_credentials(self._profile)
+            credentials = load_credentials(self._profile, replica.credentials)
         except HandshakeError as unusable:
             return error or unusable
         if credentials != replica.credentials:
@@ -217,8 +244,9 @@ class Transport:
 
     async def close(self) -> None:
         self.closed = True
-        for replica in self._replicas:
-            await replica.close()
+        if not _inherited:  # Otherwise the connections are the parent's.
+            for replica in self._replicas:
+                await replica.close()
 
 
 def _read_refusal(failure: grpc.aio.AioRpcError) -> SignerError | None:
