@@ -3,6 +3,9 @@
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/build/tools/bin:$(PATH)
 
+# Without cached bytecode, each command and worker takes three times as long to start.
+unexport PYTHONDONTWRITEBYTECODE
+
 PYTEST_ARGS ?=
 BENCH_ARGS ?=
 FAULTS_ARGS ?=

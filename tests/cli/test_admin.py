@@ -82,6 +82,7 @@ def test_a_kid_that_begins_with_a_dash_reaches_the_service_whole(run, service, k
     [
         ("rotate --force", "--force needs --now"),
         ("revoke --reason compromised", "either a KID or --all"),
+        ("revoke --al --reason compromised", "No such option"),
         ("revoke k --all --reason compromised", "either a KID or --all"),
         ("revoke k --reason superseded --since 2030-01-01", "--since goes with"),
         ("revoke k --reason compromised --since 2030-01-01T10:00", "is not a time"),
@@ -130,6 +131,38 @@ def test_the_timeline_shows_each_phase_of_each_key():
         "next  ES256  prepared  |          ....................|",
         "    window    since 1970-01-12T00:00:00Z",
     ]
+
+
+def test_the_timeline_fits_80_columns_and_an_unpublished_key_does_not_start_it_in_1970():
+    made = {"seconds": 20_000 * DAY}
+    keys = [
+        Key(kid="a" * 43, algorithm="ES256", state="KEY_STATE_ACTIVE", publish_time=made, activate_time=made),
+        Key(kid="b" * 43, algorithm="ES256", state="KEY_STATE_PREPARED"),
+    ]
+    for key in keys:
+        key.window_start_time.seconds = made["seconds"]
+    text = timeline(ListKeysResponse(issuer="bank", keys=keys), 20_030 * DAY, 80)
+    assert max(map(len, text.splitlines())) <= 80 and "1970" not in text
+    assert f"|{'#' * 30}|" in text and "waiting   for the trust key" in text
+
+
+def test_the_profile_may_stand_anywhere_and_the_last_one_counts(run, service):
+    good, bad = ("--profile", service.profile), ("--profile", "gone.toml")
+    for arguments in (
+        (*good, "keys", "list"),
+        ("keys", *good, "list"),
+        (*bad, "keys", *bad, "list", *good),
+        (*bad, "trust", *good, "show"),
+        ("callers", *good, "list"),
+        ("audit", *good, "checkpoint"),
+    ):
+        output(run("the-environments.toml", *arguments))
+
+
+def test_an_empty_issuer_does_not_mean_every_issuer(run, service):
+    stranger = service.profile_for("no-operator", "spiffe://aacp.localhost/nobody")  # It can do no harm.
+    done = run(stranger, "keys", "revoke", "--all", "--reason", "compromised", "--issuer", "")
+    assert done.exit_code == 1 and "issuer: is empty" in done.stderr
 
 
 def test_suspend_list_and_resume(run, service):

@@ -3,6 +3,7 @@ import os
 import pty
 import subprocess
 import sys
+import termios
 from pathlib import Path
 
 import pytest
@@ -81,23 +82,40 @@ def test_the_scripted_form_needs_a_dev_service(run, deploy, files):
     assert is_open(production, files)
 
 
-@pytest.mark.parametrize(("typed", "decision"), [("\nmaybe\nYes\n", "confirmed"), ("no\n", "denied")])
-def test_a_terminal_is_shown_the_action_and_asked_until_it_answers(
-    production_profile, files, typed, decision
-):
+def at_a_terminal(profile, files, answers, *, typed_ahead="", columns=80):
+    """Gives each answer once it is asked for. Returns the evidence, and the screen at the last question."""
     ours, theirs = pty.openpty()
-    with open(ours, "r+b", buffering=0) as terminal, open(theirs) as keyboard:
-        terminal.write(typed.encode())
-        command = [COMMAND, *files, "--profile", production_profile]
-        done = subprocess.run(command, stdin=keyboard, capture_output=True, text=True)
-        assert facts(done.stdout) == (decision, "terminal", 0), done.stderr
-        os.write(theirs, b"END")
-        screen = ""
-        while not screen.endswith("END"):
-            screen += terminal.read(4096).decode()
-    assert screen.count("Type yes or no") == typed.count("\n")
+    termios.tcsetwinsize(ours, (24, columns))
+    with open(ours, "r+b", buffering=0) as terminal:
+        terminal.write(typed_ahead.encode())
+        command = [COMMAND, "--profile", profile, *files]
+        with subprocess.Popen(command, stdin=theirs, stdout=subprocess.PIPE, text=True) as process:
+            os.close(theirs)
+            screen = ""
+            for asked, answer in enumerate(answers):
+                while screen.count("Type yes or no") <= asked:
+                    screen += terminal.read(4096).decode()
+                terminal.write(f"{answer}\n".encode())
+            return process.stdout.read(), screen
+
+
+@pytest.mark.parametrize(
+    ("answers", "decision"), [(["", "maybe", "Yes"], "confirmed"), (["x" * 100 + "y", "no"], "denied")]
+)
+def test_a_terminal_is_shown_the_action_and_only_then_can_answer(
+    production_profile, files, answers, decision
+):
+    token, screen = at_a_terminal(production_profile, files, answers, typed_ahead="yes\n")
+    assert facts(token) == (decision, "terminal", 0)
     assert screen.index("Payee") < screen.index("Type yes or no")
     assert r"Bob\u001b[2J" in screen and r"alice\u001b[2J" in screen and "\x1b" not in screen
+
+
+def test_a_long_audience_cannot_pose_as_a_row_on_a_narrow_terminal(service, files):
+    audience = "agent".ljust(50 - 17, "_") + "Reversible:      yes"
+    files[2].write_bytes(new_request(parse_descriptor(ACTION), audience=audience, subject="a").canonical())
+    _, screen = at_a_terminal(service.profile, files, ["no"], columns=50)
+    assert max(map(len, screen.splitlines())) == 50 and "| Reversible:      yes" in screen
 
 
 def test_a_pipe_cannot_answer_outside_development(service, production_profile, files):

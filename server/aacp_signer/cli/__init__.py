@@ -4,6 +4,8 @@ import importlib
 
 import click
 
+from aacp_signer.cli.profile import group_profile_option
+
 # Name: (module in this package, summary). The module's attribute has the command's name.
 _COMMANDS = {
     "dev": ("service", "Run a development service with its own token, CA and store."),
@@ -43,6 +45,7 @@ class _LazyGroup(click.Group):
 
 
 @click.group(cls=_LazyGroup)
+@group_profile_option
 @click.version_option(package_name="aacp-signer")
 def main() -> None:
     """Sign and verify AACP confirmation evidence with keys held in an HSM."""

@@ -8,6 +8,7 @@ from aacp_protocol.text import escape
 from aacp_protocol.v1.signer_pb2 import Grant
 from aacp_signer.cli.common import connect, echo_json, friendly_errors, json_option, profile_option
 from aacp_signer.cli.listing import moment, table, to_json
+from aacp_signer.cli.profile import group_profile_option
 
 
 @click.command()
@@ -41,6 +42,7 @@ def _scope(grant: Grant) -> str:
 
 
 @click.group()
+@group_profile_option
 def callers() -> None:
     """Suspend and resume callers."""
 

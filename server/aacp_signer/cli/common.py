@@ -3,9 +3,10 @@
 import functools
 import os
 import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TextIO, TypeVar
 
 import click
 
@@ -13,7 +14,8 @@ from aacp_client.errors import SignerError
 from aacp_client.profile import Profile, load_profile
 from aacp_protocol.encoding import parse_time
 from aacp_protocol.errors import InputError
-from aacp_protocol.text import escape, escape_json
+from aacp_protocol.text import DEFAULT_COLUMNS, escape, escape_json
+from aacp_signer.cli.profile import profile_option as profile_option
 
 if TYPE_CHECKING:
     from aacp_client.signer import SignerClient
@@ -26,15 +28,6 @@ MAX_INPUT_BYTES = 4 << 20
 # gRPC's core logs each failed handshake to stderr, where the client's own explanation belongs.
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
-profile_option = click.option(
-    "--profile",
-    "profile_path",
-    envvar="AACP_SIGNER_PROFILE",
-    show_envvar=True,
-    metavar="FILE",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="The client profile.",
-)
 issuer_option = click.option(
     "--issuer", metavar="NAME", help="The issuer. The default is the profile's, else the service's."
 )
@@ -87,6 +80,13 @@ def parse_cli_time(text: str) -> float:
             f"'{escape(text)}' is not a time; give RFC 3339 with a zone (2030-01-31T09:00:00Z),"
             " a date (2030-01-31) or epoch seconds"
         ) from None
+
+
+def columns_of(stream: TextIO) -> int:
+    """The width of a terminal. A file or pipe has none, so that a script gets each value on one line."""
+    if not stream.isatty():
+        return sys.maxsize
+    return os.get_terminal_size(stream.fileno()).columns or DEFAULT_COLUMNS
 
 
 def echo_json(value: Any) -> None:

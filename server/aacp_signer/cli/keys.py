@@ -1,6 +1,7 @@
 """`aacp-signer keys`: list, rotate and revoke evidence keys."""
 
 import contextlib
+import sys
 import time
 from pathlib import Path
 from typing import Literal
@@ -13,6 +14,7 @@ from aacp_client.signer.aio import active_kid_of
 from aacp_protocol.text import escape
 from aacp_protocol.v1.keys_pb2 import RevokeKeyResponse
 from aacp_signer.cli.common import (
+    columns_of,
     connect,
     echo_json,
     friendly_errors,
@@ -22,12 +24,15 @@ from aacp_signer.cli.common import (
     profile_option,
 )
 from aacp_signer.cli.listing import duration, moment, to_json
+from aacp_signer.cli.profile import group_profile_option
 from aacp_signer.cli.timeline import timeline
 
 _OVERDUE_SECONDS = 120
+_KID_LENGTH = 43
 
 
 @click.group()
+@group_profile_option
 def keys() -> None:
     """List, rotate and revoke evidence keys."""
 
@@ -44,7 +49,7 @@ def list_keys(issuer: str | None, as_json: bool, profile_path: Path | None) -> N
     if as_json:
         echo_json(to_json(listing))
     else:
-        click.echo(timeline(listing, time.time()))
+        click.echo(timeline(listing, time.time(), columns_of(sys.stdout)))
 
 
 @keys.command()
@@ -79,8 +84,13 @@ def _wait_for_switch(client: SignerClient, issuer: str | None, old_kid: str, due
     while (left := due - time.time()) > -_OVERDUE_SECONDS:
         time.sleep(min(max(left, 0.2), 5))
         with contextlib.suppress(UnavailableError):  # The booking outlives a restart of the service.
-            if (kid := active_kid_of(client.list_keys(issuer=issuer))) not in ("", old_kid):
+            listing = client.list_keys(issuer=issuer)
+            if (kid := active_kid_of(listing)) not in ("", old_kid):
                 return kid
+            # A successor that is revoked passes the booking on to a key with a lead time of its own.
+            if (later := listing.next_rotation_time.ToMilliseconds() / 1000) > due + 1:
+                due = later
+                click.echo(f"The switch has moved to {moment(due)}.", err=True)
     raise click.ClickException("the switch is overdue and stays booked; the service's log will say why")
 
 
@@ -109,6 +119,8 @@ def revoke(
     profile_path: Path | None,
 ) -> None:
     """Revoke a key. If it is the active one, its successor takes over at once."""
+    if kid and kid.startswith("-") and len(kid) != _KID_LENGTH:
+        raise click.NoSuchOption(escape(kid))
     if bool(kid) == every_key:
         raise click.UsageError("Give either a KID or --all.")
     if since is not None and reason != "compromised":

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import termios
 from pathlib import Path
 from typing import TextIO
 
@@ -13,11 +14,19 @@ from aacp_protocol.descriptor import parse_descriptor
 from aacp_protocol.errors import InputError
 from aacp_protocol.rendering import Rendering, render, rendering_text
 from aacp_protocol.request import ConfirmationRequest, parse_request
-from aacp_protocol.text import escape
-from aacp_signer.cli.common import connect, friendly_errors, issuer_option, load_input, profile_option
+from aacp_protocol.text import escape, headed_lines
+from aacp_signer.cli.common import (
+    columns_of,
+    connect,
+    friendly_errors,
+    issuer_option,
+    load_input,
+    profile_option,
+)
 
 # Nothing shows that whoever answers is the request's subject, so no assurance is claimed.
 _PROMPT_LOA = 0
+_LONGEST_LINE = 1 << 16
 _ANSWERS: dict[str, Decision] = {
     **dict.fromkeys(("yes", "y", "accept", "confirm"), "confirmed"),
     **dict.fromkeys(("no", "n", "reject", "deny"), "denied"),
@@ -99,7 +108,8 @@ def _collect_decision(
 ) -> tuple[Decision, str]:
     """Return the decision and the method by which it came."""
     if may_pipe and not os.isatty(0):
-        return _ask(request, rendering, sys.stdin, sys.stderr), "piped-answer"
+        _show(request, rendering, sys.stderr)
+        return _ask(sys.stdin, sys.stderr), "piped-answer"
     # The action is shown on the terminal that answers, where no redirection can hide it.
     try:
         terminal = os.open(os.ttyname(0) if os.isatty(0) else "/dev/tty", os.O_RDWR | os.O_NOCTTY)
@@ -109,22 +119,28 @@ def _collect_decision(
         open(terminal, errors="replace") as keyboard,
         open(terminal, "w", errors="backslashreplace", closefd=False) as screen,
     ):
-        return _ask(request, rendering, keyboard, screen), "terminal"
+        if not may_pipe:
+            # What was typed or pasted before the action appeared is no answer to it.
+            termios.tcflush(terminal, termios.TCIFLUSH)
+        _show(request, rendering, screen)
+        return _ask(keyboard, screen), "terminal"
 
 
-def _ask(request: ConfirmationRequest, rendering: Rendering, keyboard: TextIO, screen: TextIO) -> Decision:
-    click.echo(
-        f"{'Asked by:':<17}{escape(request.audience)}\n{'Asked of:':<17}{escape(request.subject)}", screen
-    )
-    click.echo(rendering_text(rendering) + "\n", screen)
+def _show(request: ConfirmationRequest, rendering: Rendering, screen: TextIO) -> None:
+    columns = columns_of(screen)
+    parties = [("Asked by", escape(request.audience)), ("Asked of", escape(request.subject))]
+    click.echo(f"{headed_lines(parties, columns)}\n{rendering_text(rendering, columns)}\n", screen)
     if request.min_loa > _PROMPT_LOA:
         click.echo(
             f"This request needs assurance {request.min_loa}: only a no can be signed from here.", screen
         )
+
+
+def _ask(keyboard: TextIO, screen: TextIO) -> Decision:
     while True:
         click.echo("Confirm this action? Type yes or no: ", screen, nl=False)
-        line = keyboard.readline(100)
-        if not line:
+        line = keyboard.readline(_LONGEST_LINE)
+        if len(line) in (0, _LONGEST_LINE):
             click.echo(file=screen)
             raise click.ClickException("no answer was given, so nothing was signed")
         if answer := _ANSWERS.get(line.strip().lower()):

@@ -7,9 +7,11 @@ import click
 from aacp_protocol.text import escape_json
 from aacp_signer.cli.common import connect, echo_json, friendly_errors, json_option, profile_option
 from aacp_signer.cli.listing import moment, table, to_json
+from aacp_signer.cli.profile import group_profile_option
 
 
 @click.group()
+@group_profile_option
 def trust() -> None:
     """Show or roll over the trust key."""
 

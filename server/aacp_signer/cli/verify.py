@@ -1,7 +1,6 @@
 """`verify`: the acting agent's eight steps, for a request given as a file."""
 
 import math
-import shutil
 import sys
 import time
 from pathlib import Path
@@ -28,6 +27,7 @@ from aacp_protocol.rendering import Rendering, render, rendering_text
 from aacp_protocol.request import ConfirmationRequest, parse_request
 from aacp_protocol.text import escape, headed_lines
 from aacp_signer.cli.common import (
+    columns_of,
     friendly_errors,
     load_input,
     parse_cli_time,
@@ -138,8 +138,7 @@ def _report(verified: Authentic, descriptor: Descriptor) -> str:
         "Key": verified.kid,
         "Evidence digest": verified.digest,
     }
-    # A script gets each value on one line.
-    columns = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+    columns = columns_of(sys.stdout)
     lines = headed_lines(((heading, escape(text)) for heading, text in facts.items()), columns)
     return f"{lines}\n{rendering_text(masked(render(descriptor)), columns)}"
 
