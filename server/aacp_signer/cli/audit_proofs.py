@@ -1,7 +1,6 @@
 """The `audit` commands on single pieces of evidence: prove, verify-proof and reconcile."""
 
 import re
-import shutil
 import sys
 import time
 from collections.abc import Callable
@@ -44,7 +43,14 @@ from aacp_signer.cli.audit_options import (
     require_sound,
     trust_key_option,
 )
-from aacp_signer.cli.common import load_input, parse_cli_time, profile_option, read_input, require_profile
+from aacp_signer.cli.common import (
+    columns_of,
+    load_input,
+    parse_cli_time,
+    profile_option,
+    read_input,
+    require_profile,
+)
 from aacp_signer.cli.verify import masked
 
 _FETCH_SECONDS = 3
@@ -105,13 +111,12 @@ class _Judge:
             partial(pinned_key, profile_path, trust_key),
         )
 
-    def verdict(self, bundle: Bundle, published: bytes | None, *, terminal: bool) -> str:
+    def verdict(self, bundle: Bundle, published: bytes | None, columns: int) -> str:
         """`published` is the service's key history, which counts only if the auditor gave none."""
         newest = published if self.history is None else self.history
         trust = Trust(self.pinned_for(bundle.issuer_url), newest, self.witnesses, self.held, self.origin)
         proven = verify_bundle(bundle, trust)
         facts = _facts(proven, enclosed_history=newest is None)
-        columns = shutil.get_terminal_size().columns if terminal else sys.maxsize
         lines = ["proven", headed_lines(((name, escape(text)) for name, text in facts), columns)]
         if self.descriptor:
             lines += ["", f"The action that the user {proven.evidence.decision}:"]
@@ -168,8 +173,8 @@ def prove(evidence: str, out: str, **options: Any) -> None:
     with click.open_file(out, "wb") as file:
         file.write(bundle.encode())
     err = out == "-"
-    terminal = (sys.stderr if err else sys.stdout).isatty()
-    click.echo(judge.verdict(bundle, bundle.key_history.encode(), terminal=terminal), err=err)
+    columns = columns_of(sys.stderr if err else sys.stdout)
+    click.echo(judge.verdict(bundle, bundle.key_history.encode(), columns), err=err)
 
 
 @click.command("verify-proof")
@@ -186,7 +191,7 @@ def verify_proof(proof: str, **options: Any) -> None:
     published = None
     if judge.history is None and options["profile_path"] and not options["trust_key"]:
         published = _published_history(options["profile_path"], bundle.issuer_url)
-    click.echo(judge.verdict(bundle, published, terminal=sys.stdout.isatty()))
+    click.echo(judge.verdict(bundle, published, columns_of(sys.stdout)))
 
 
 def _published_history(profile_path: Path, issuer_url: str) -> bytes | None:
