@@ -6,7 +6,8 @@ import logging
 import sys
 import time
 import traceback
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import ExitStack, contextmanager
 
 import structlog
 
@@ -44,10 +45,14 @@ def fault(error: BaseException) -> dict[str, object]:
 
 
 class Condition:
-    """Something that works or does not. Logs each change, and a lasting fault once a minute."""
+    """Something that works or does not. Logs each change, and a lasting fault once a minute.
 
-    def __init__(self, name: str) -> None:
+    An attempt that is still running after `patience` seconds counts as a fault until it ends.
+    """
+
+    def __init__(self, name: str, patience: float | None = None) -> None:
         self.name = name
+        self._patience = patience
         self.problem: str | None = "starting"
         self._logged_at: float | None = None
         self._log = structlog.get_logger(__name__)
@@ -72,7 +77,8 @@ class Condition:
         """Run a job that returns or raises its problem, if it has one."""
         expected = (RefusalError, SetupError, *expected)
         try:
-            problem = await job()
+            with self._watch():
+                problem = await job()
         except expected as error:
             problem = str(error)
         except Exception as error:
@@ -83,6 +89,16 @@ class Condition:
             self.heal()
         else:
             self.fail(problem)
+
+    @contextmanager
+    def _watch(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            if self._patience is not None:
+                silence = f"the {self.name} has not answered for over {self._patience:g} s"
+                stack.callback(
+                    asyncio.get_running_loop().call_later(self._patience, self.fail, silence).cancel
+                )
+            yield
 
     async def repeat(
         self, job: Callable[[], Awaitable[str | None]], interval: float, *expected: type[Exception]

@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable, Collection
 from typing import Any, NoReturn
 
@@ -18,11 +19,12 @@ from aacp_signer.hsm.token import KeyMissingError, TokenError, TokenRefusedError
 from aacp_signer.logs import fault
 from aacp_signer.policy import Caller
 from aacp_signer.replica import Replica
+from aacp_signer.signing.admission import detached
 from aacp_signer.signing.groups import undecodable
 
 Method = Callable[[Any, Caller], Awaitable[Any]]
 
-# For each method, so that a flood of one cannot keep a revocation out.
+# For each method and caller, so that a flood keeps out neither a revocation nor another caller.
 _CALLS_UNDER_WAY = 256
 # gRPC replaces a status whose details pass its metadata limit.
 _LONGEST_TEXT = 600
@@ -54,13 +56,14 @@ def _with_messages(replica: Replica, method: MethodDescriptor, function: Method)
     service = method.containing_service.name
     # `dev` has one identity for every role, which could otherwise never undo its own suspension.
     checks_suspension = service != _AUDIT and not (replica.config.dev and service == "CallerService")
-    under_way = 0
+    under_way: Counter[str] = Counter()
 
     async def call(payload: bytes, caller: Caller) -> bytes:
-        nonlocal under_way
-        if under_way >= _CALLS_UNDER_WAY:
+        # Callers that the policy does not name count as one.
+        name = caller.identity if replica.policy.grants(caller) else ""
+        if under_way[name] >= _CALLS_UNDER_WAY:
             raise RefusalError(Reason.OVERLOADED)
-        under_way += 1
+        under_way[name] += 1
         try:
             request = request_class.FromString(payload)
             if checks_suspension:
@@ -69,7 +72,7 @@ def _with_messages(replica: Replica, method: MethodDescriptor, function: Method)
         except DecodeError:
             raise undecodable() from None
         finally:
-            under_way -= 1
+            under_way[name] -= 1
 
     return call
 
@@ -85,7 +88,7 @@ def _guarded(replica: Replica, method: MethodDescriptor, function: Method) -> Ca
             if distrust is not None:
                 raise RefusalError(distrust)
             if replica.barrier is not None and not (is_audit and replica.restored):
-                raise RefusalError(*replica.barrier.args)
+                raise detached(replica.barrier)
             reply: bytes = await function(payload, caller)
         except Exception as error:
             refusal = _as_refusal(error, name)
@@ -93,6 +96,8 @@ def _guarded(replica: Replica, method: MethodDescriptor, function: Method) -> Ca
             succeeded.inc()
             duration.observe(time.perf_counter() - started)
             return reply
+        # gRPC keeps the abort's traceback, and with it this frame, until the collector runs.
+        del payload
         metrics.calls.labels(name, refusal.reason.name).inc()
         if caller is not None:
             replica.refusals.count(caller, refusal.reason)
@@ -103,7 +108,7 @@ def _guarded(replica: Replica, method: MethodDescriptor, function: Method) -> Ca
 
 def _as_refusal(error: Exception, method: str) -> RefusalError:
     if isinstance(error, RefusalError):
-        return error
+        return detached(error)
     if isinstance(error, KeyMissingError):
         return RefusalError(Reason.KEY_UNAVAILABLE, f"{error}.")
     if isinstance(error, TokenRefusedError):

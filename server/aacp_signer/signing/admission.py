@@ -59,6 +59,15 @@ def parsed(parse: Callable[[D], T], data: D, field: str) -> T:
         raise RefusalError(reason, error.message, f"{field}.{error.field}".removesuffix(".")) from None
 
 
+def detached(refusal: RefusalError) -> RefusalError:
+    """A copy to keep or to raise again.
+
+    The original's traceback and context hold the caller's input, in cycles that outlast the call. The
+    collector counts objects and not bytes, so a few dozen large inputs would pile up to a gigabyte.
+    """
+    return RefusalError(*refusal.args)
+
+
 def chosen(choices: dict[int, T], number: int, field: str) -> T:
     if number not in choices:
         raise RefusalError(Reason.MALFORMED_INPUT, "It must be set to one of its named values.", field)
@@ -109,7 +118,7 @@ def admit(message: pb.SignEvidenceRequest, caller: Caller, policy: Policy, now: 
             _require_timely(issuer, request, descriptor, decided_at, now, policy.config.service.skew)
             _require_strong(issuer, request, descriptor, context)
     except RefusalError as refusal:
-        item.refusal = refusal.with_traceback(None)
+        item.refusal = detached(refusal)
     return item
 
 

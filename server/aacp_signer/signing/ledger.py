@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 import msgspec
+from msgspec.structs import replace
 
 from aacp_protocol.entries import SignatureEntry, UnobtainableEntry, decode_entry, encode_entry
 from aacp_protocol.merkle import leaf_hash
 from aacp_protocol.reasons import Code, Reason, RefusalError
-from aacp_signer.signing.admission import Claim
+from aacp_signer.signing.admission import Claim, detached
 from aacp_signer.store.database import Row
 from aacp_signer.store.records import State
 from aacp_signer.store.store import Store
@@ -41,27 +42,46 @@ def draft(entry: OutcomeEntry, evidence: bytes | None = None) -> Draft:
 
 Result = Closed | RefusalError
 
+_UNTIMELY = (Reason.DECISION_TOO_LATE, Reason.DECISION_IN_FUTURE, Reason.DESCRIPTOR_EXPIRED)
+
 
 def commit(
-    store: Store, claims: Sequence[Claim], drafts: Sequence[Draft | None], last_use: int = 0
+    store: Store,
+    claims: Sequence[Claim],
+    drafts: Sequence[Draft | None],
+    last_use: int = 0,
+    *,
+    clock_mark: float,
 ) -> list[Result]:
     """Settle each claim: with its draft, with what is stored, or with a refusal.
 
     A claim without a draft has a `refusal`. `last_use` is no earlier than any draft's confirmed-at.
+    `clock_mark` was taken before the clock was read for any of them.
     """
-    if any(drafts):
+    # A refusal that rests on our clock is final, so the clock is checked for it as for a signature.
+    if any(drafts) or any(map(_is_untimely, claims)):
         try:
             # Commit before answering. A crash may leave an entry whose caller never heard back (its retry
             # gets the same bytes), but never a released signature with no entry.
             with store.write() as transaction:
+                store.require_no_step_since(clock_mark)
                 return _settle(transaction, claims, drafts, last_use)
         except RefusalError as refusal:
             if refusal.reason is not Reason.CLOCK_SKEWED:
                 raise
-            for claim in claims:
-                claim.refusal = claim.refusal or refusal
+            # Copies, since a caller that tries again must still know which claims were late.
+            claims = [
+                replace(claim, refusal=detached(refusal))
+                if not claim.refusal or _is_untimely(claim)
+                else claim
+                for claim in claims
+            ]
     with store.read() as transaction:
         return _settle(transaction, claims, [None] * len(claims), last_use)
+
+
+def _is_untimely(claim: Claim) -> bool:
+    return claim.refusal is not None and claim.refusal.reason in _UNTIMELY
 
 
 def _settle(
@@ -111,7 +131,7 @@ def _repeat(state: State, claim: Claim, outcome: Outcome) -> Result:
         try:
             return require_intact(state, stored(outcome))
         except RefusalError as refusal:
-            return refusal
+            return detached(refusal)
     if claim.refusal is not None and claim.refusal.reason.code is Code.PERMISSION_DENIED:
         # A caller learns nothing of request-ids outside its scope.
         return claim.refusal

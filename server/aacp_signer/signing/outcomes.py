@@ -10,6 +10,7 @@ from aacp_signer.policy import Caller, Policy, require_audience
 from aacp_signer.signing.admission import (
     Claim,
     chosen,
+    detached,
     input_hash,
     parsed,
     request_id_bytes,
@@ -37,7 +38,8 @@ def report_unobtainable(
     try:
         require_front_end(policy, caller, issuer, request)
     except RefusalError as refusal:
-        claim.refusal = refusal
+        claim.refusal = detached(refusal)
+    clock_mark = store.clock_mark()
     entry = UnobtainableEntry(
         time=format_time(store.clock()),
         issuer=issuer,
@@ -49,9 +51,9 @@ def report_unobtainable(
         certificate=caller.fingerprint,
         reason=reason,
     )
-    (result,) = commit(store, [claim], [None if claim.refusal else draft(entry)])
+    (result,) = commit(store, [claim], [None if claim.refusal else draft(entry)], clock_mark=clock_mark)
     if isinstance(result, RefusalError):
-        raise result
+        raise detached(result)
     return _response(result).unobtainable
 
 

@@ -12,7 +12,7 @@ from aacp_protocol.reasons import Reason, RefusalError
 from aacp_protocol.v1.signer_pb2 import SignEvidenceRequest
 from aacp_signer.hsm.token import KeyMissingError, Token
 from aacp_signer.policy import Caller, Policy
-from aacp_signer.signing.admission import Item, admit
+from aacp_signer.signing.admission import Item, admit, detached
 from aacp_signer.signing.ledger import Draft, Result, commit, draft
 from aacp_signer.store.records import State
 from aacp_signer.store.store import Store
@@ -29,6 +29,7 @@ class Pipeline:
         self._policy, self._store, self._token = policy, store, token
         self.timings = {"validate": 0.0, "sign": 0.0, "commit": 0.0}
         self._lap_started = time.perf_counter()
+        self._clock_mark = store.clock_mark()
 
     def run(self, requests: Sequence[tuple[Caller, SignEvidenceRequest]]) -> list[Result]:
         results: dict[int, Result] = {}
@@ -38,12 +39,12 @@ class Pipeline:
             try:
                 items[position] = admit(message, caller, policy, now)
             except RefusalError as refusal:
-                results[position] = refusal.with_traceback(None)
+                results[position] = detached(refusal)
         self._lap("validate")
         try:
             self._close(items, results)
         except RefusalError as refusal:
-            results = dict.fromkeys(items, refusal.with_traceback(None)) | results
+            results = dict.fromkeys(items, detached(refusal)) | results
         return [results[position] for position in range(len(requests))]
 
     def _close(self, items: dict[int, Item], results: dict[int, Result]) -> None:
@@ -54,14 +55,16 @@ class Pipeline:
             group = list(items.values())
             drafts = self._sign(group, state, now)
             self._lap("sign")
-            results.update(zip(items, commit(self._store, group, drafts, math.ceil(now)), strict=True))
+            settled = commit(self._store, group, drafts, math.ceil(now), clock_mark=self._clock_mark)
+            results.update(zip(items, settled, strict=True))
             self._lap("commit")
             if self._store.recent_state() is state:
                 return
             # The commit found that the keys had changed, so whatever failed on the old ones is signed again.
             items = {position: item for position, item in items.items() if _key_trouble(results[position])}
             for item in items.values():
-                item.refusal = None
+                if item.refusal is not None and item.refusal.reason in _KEY_TROUBLE:
+                    item.refusal = None
 
     def _sign(self, group: list[Item], state: State, now: float) -> list[Draft | None]:
         by_issuer: dict[str, list[int]] = {}
@@ -76,7 +79,7 @@ class Pipeline:
                     drafts[position] = made
             except RefusalError as refusal:
                 for item in items:
-                    item.refusal = refusal.with_traceback(None)
+                    item.refusal = detached(refusal)
         return drafts
 
     def _sign_for(self, issuer: str, items: list[Item], state: State, now: float) -> list[Draft]:

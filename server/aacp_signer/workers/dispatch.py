@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections import deque
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -15,10 +14,13 @@ from aacp_signer.logs import fault
 from aacp_signer.signing.groups import Answers, Call
 from aacp_signer.workers.handle import Lane, WorkerLostError
 from aacp_signer.workers.pool import WorkerPool
+from aacp_signer.workers.turns import Turns
 
 _GROUP_ITEMS = 256
 _GROUP_BYTES = 1 << 20
 _QUEUE_BYTES = 32 << 20
+# Seconds. On a slow token a full queue is minutes of work, which would outlast the overload that made it.
+_LONGEST_WAIT = 3.0
 # For a group: a worker that is stuck in the store, or on a token that is absurdly slow.
 _TIMEOUT, _TIMEOUT_PER_ITEM = 30.0, 0.2
 
@@ -41,26 +43,30 @@ class Dispatcher:
         without_token: Callable[[list[Call]], Answers],
         observe: Callable[[Answers], None],
     ) -> None:
-        self._pool, self._capacity = pool, capacity
+        self._pool = pool
         self._without_token, self._observe = without_token, observe
         self._loop = asyncio.get_running_loop()
-        self._queue: deque[_Waiting] = deque()
-        self.depth = self._bytes = 0
+        self._queue: Turns[_Waiting] = Turns(capacity, _QUEUE_BYTES)
         self._scheduled = self._falling_back = False
         pool.on_change = self._schedule
 
+    @property
+    def depth(self) -> int:
+        return self._queue.items
+
     def submit(self, call: Call, items: int) -> "asyncio.Future[bytes | RefusalError]":
-        if self._queue and (self.depth + items > self._capacity or self._bytes > _QUEUE_BYTES):
+        if not self._queue.has_room(call.caller.identity, items):
             raise RefusalError(Reason.OVERLOADED)
         waiting = _Waiting(call, items, self._loop.create_future(), time.perf_counter())
-        self._queue.append(waiting)
-        self._count(waiting, +1)
+        self._add(waiting)
         self._schedule()
         return waiting.reply
 
-    def _count(self, waiting: _Waiting, sign: int) -> None:
-        self.depth += sign * waiting.items
-        self._bytes += sign * len(waiting.call.payload)
+    def _add(self, waiting: _Waiting) -> None:
+        call = waiting.call
+        self._queue.add(
+            call.caller.identity, waiting, waiting.items, len(call.payload), ahead=waiting.lost_once
+        )
 
     def _schedule(self) -> None:
         # At the end of this turn of the loop, so that calls which arrived together stay together.
@@ -84,13 +90,19 @@ class Dispatcher:
     def _take(self) -> list[_Waiting]:
         group: list[_Waiting] = []
         items = size = 0
+        now = time.perf_counter()
         while (
             self._queue
             and size < _GROUP_BYTES
-            and (not group or items + self._queue[0].items <= _GROUP_ITEMS)
+            and (not group or items + self._queue.peek().items <= _GROUP_ITEMS)
         ):
-            waiting = self._queue.popleft()
-            self._count(waiting, -1)
+            waiting = self._queue.pop()
+            if (
+                now - waiting.queued_at > _LONGEST_WAIT
+                and self._queue.items_of(waiting.call.caller.identity) > _GROUP_ITEMS
+                and not waiting.reply.done()
+            ):
+                waiting.reply.set_result(RefusalError(Reason.OVERLOADED))
             # A call that was cancelled or ran out of time costs no signature.
             if not waiting.reply.done():
                 group.append(waiting)
@@ -117,7 +129,7 @@ class Dispatcher:
         self._loop.run_in_executor(None, self._without_token, calls).add_done_callback(done)
 
     def _finisher(self, group: list[_Waiting]) -> Callable[[Any], None]:
-        return partial(self._finish, group, time.perf_counter() - group[0].queued_at)
+        return partial(self._finish, group, time.perf_counter() - min(w.queued_at for w in group))
 
     def _finish(self, group: list[_Waiting], waited: float, answer: Answers | Exception) -> None:
         replies: list[bytes | RefusalError]
@@ -142,6 +154,5 @@ class Dispatcher:
         for waiting in reversed(group):
             if not waiting.lost_once:
                 waiting.lost_once = True
-                self._queue.appendleft(waiting)
-                self._count(waiting, +1)
+                self._add(waiting)
         return spent
