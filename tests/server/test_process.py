@@ -1,12 +1,15 @@
 """The service as a process: `dev`, `init`, `serve`, health, reflection, logs and metrics."""
 
 import json
+import os
+import signal
 import socket
 import subprocess
 from pathlib import Path
 
 import httpx
 import psutil
+import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 from prometheus_client.parser import text_string_to_metric_families
@@ -63,13 +66,16 @@ def test_logs_are_json_and_metrics_count_what_happened(deploy):
         assert secret not in text + deployment.log_text()
 
 
-def run_dev(directory, cleanup):
+def dev_command(directory):
+    return [EXECUTABLE, "dev", "--dir", directory, "--port", "0", "--http-port", "0", "--ops-port", "0"]
+
+
+def run_dev(directory, cleanup, until="profile.toml", **options):
     (directory / "profile.toml").unlink(missing_ok=True)
-    ports = ["--port", "0", "--http-port", "0", "--ops-port", "0"]
-    process = subprocess.Popen([EXECUTABLE, "dev", "--dir", directory, *ports])
+    process = subprocess.Popen(dev_command(directory), **options)
     cleanup.callback(process.wait)
     cleanup.callback(process.kill)
-    eventually(lambda: (directory / "profile.toml").exists() or process.poll() is not None)
+    eventually(lambda: (directory / until).exists() or process.poll() is not None, interval=0.002)
     return process
 
 
@@ -85,6 +91,30 @@ def test_a_dev_directory_can_be_moved_and_used_again(tmp_path, cleanup):
         assert process.wait() == 0
         directory = Path(directory.rename(f"{directory} moved"))
     assert answers[0] == answers[1]
+
+
+@pytest.mark.parametrize(
+    ("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM), (os.killpg, signal.SIGKILL)]
+)
+def test_dev_interrupted_while_it_makes_the_token_starts_again(tmp_path, cleanup, send, number):
+    first = run_dev(tmp_path, cleanup, until="tokens", stderr=subprocess.PIPE, start_new_session=True)
+    send(first.pid, number)
+    # The pipe stays open for as long as any child lives.
+    assert b"Traceback" not in first.communicate(timeout=60)[1]
+    run_dev(tmp_path, cleanup)
+    with open_channel(tmp_path / "profile.toml") as channel:
+        assert SignerServiceStub(channel).SignEvidence(decision()).jws
+
+
+def test_dev_replaces_nobodys_files(tmp_path):
+    (tmp_path / "tls").mkdir()
+    theirs = dict.fromkeys([tmp_path / "tls/ca-key.pem", tmp_path / "profile.toml"], "the only copy")
+    for path, text in theirs.items():
+        path.write_text(text)
+    for directory, cause in {tmp_path: "already holds profile.toml, tls", tmp_path / "C#": "SoftHSM"}.items():
+        result = subprocess.run(dev_command(directory), capture_output=True, text=True, timeout=60)
+        assert result.returncode == 78 and cause in result.stderr, result.stderr
+    assert {path: path.read_text() for path in tmp_path.rglob("*") if path.is_file()} == theirs
 
 
 def test_init_can_be_repeated_and_prints_the_key_to_pin(deploy):

@@ -1,8 +1,9 @@
 """`dev`, `init` and `serve`."""
 
-import multiprocessing
 import shlex
-from concurrent.futures import ProcessPoolExecutor
+import signal
+import subprocess
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -37,9 +38,9 @@ def dev(directory: Path, port: int | None, http_port: int | None, ops_port: int 
     D/profile.toml, which has every role, appears once the service is ready. D can be used again, and
     remembers its ports. Port 0 takes a free one.
     """
-    from aacp_signer import front
     from aacp_signer.dev import directory as files
 
+    files.require_usable(directory)
     directory.mkdir(mode=0o700, parents=True, exist_ok=True)
     with ExitStack() as stack:
         try:
@@ -48,8 +49,7 @@ def dev(directory: Path, port: int | None, http_port: int | None, ops_port: int 
             raise SetupError(f"another `aacp-signer dev` is using {directory}") from None
         path = files.write_files(directory, {"grpc": port, "http": http_port, "ops": ops_port})
         (directory / "profile.toml").unlink(missing_ok=True)
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            process.submit(files.make_keys, path).result()
+        _make_keys(path)
 
         def announce() -> None:
             profile = files.write_profile(directory, load_config(path))
@@ -58,7 +58,23 @@ def dev(directory: Path, port: int | None, http_port: int | None, ops_port: int 
                 err=True,
             )
 
+        from aacp_signer import front
+
         front.serve(path, announce)
+
+
+def _make_keys(path: Path) -> None:
+    """SoftHSM rewrites its files in place, so a signal waits. The child inherits the mask."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGHUP})
+    try:
+        # -P keeps the working directory off the import path.
+        status = subprocess.call([sys.executable, "-P", "-m", "aacp_signer.cli.dev_keys", "--config", path])
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    if status < 0:
+        raise click.ClickException(f"making the keys ended with {signal.Signals(-status).name}")
+    if status:
+        sys.exit(status)
 
 
 @click.command()

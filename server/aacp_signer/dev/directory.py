@@ -12,16 +12,17 @@ from typing import Any
 import tomli_w
 
 from aacp_protocol.canonical import encode_sorted
-from aacp_signer.config import Config, load_config
+from aacp_signer.config import Config, TokenConfig, load_config
 from aacp_signer.dev import pki
 from aacp_signer.errors import SetupError
-from aacp_signer.files import write_durably
+from aacp_signer.files import file_lock, write_durably
 from aacp_signer.settings import Address
 
 ISSUER = "dev"
 IDENTITY = "spiffe://aacp.localhost/dev"
 DEFAULT_PORTS = {"grpc": 7443, "http": 7480, "ops": 7490}
 
+_OWN_NAMES = ("pin", "profile.toml", "softhsm2.conf", "state", "tls", "tokens", "trust-key.jwk")
 _SOFTHSM_MODULES = (
     "/usr/lib/softhsm/libsofthsm2.so",
     "/usr/lib64/pkcs11/libsofthsm2.so",
@@ -41,6 +42,20 @@ def softhsm_module() -> str:
     )
 
 
+def require_usable(directory: Path) -> None:
+    """Refuse a directory in which we would replace someone's files, or which SoftHSM would misread."""
+    if not str(directory).isprintable() or {"#", "="} & set(str(directory)):
+        raise SetupError(
+            f"SoftHSM cannot use {directory}; choose a path without '#', '=' or unprintable characters"
+        )
+    taken = [name for name in _OWN_NAMES if os.path.lexists(directory / name)]
+    if taken and not (directory / "signer.toml").exists():
+        raise SetupError(
+            f"{directory} already holds {', '.join(taken)}, which `aacp-signer dev` would write; "
+            "choose a new directory"
+        )
+
+
 def write_files(directory: Path, ports: dict[str, int | None]) -> Path:
     """Write all that needs no token, and return the configuration's path.
 
@@ -54,17 +69,17 @@ def write_files(directory: Path, ports: dict[str, int | None]) -> Path:
     else:
         settings = _default_settings()
     before = tomli_w.dumps(settings)
+    settings["token"].setdefault("env", {})["SOFTHSM2_CONF"] = str(directory / "softhsm2.conf")
+    _set_ports(settings, ports)
+    # Written first, since it marks the other files as ours. An unchanged file keeps its comments.
+    if not path.exists() or tomli_w.dumps(settings) != before:
+        write_durably(path, tomli_w.dumps(settings).encode())
     _write_certificates(directory / "tls")
     if not (directory / "pin").exists():
         write_durably(directory / "pin", secrets.token_hex(12).encode())
     # SoftHSM takes absolute paths only, and the directory may have moved.
     softhsm = f"directories.tokendir = {directory / 'tokens'}\nlog.level = ERROR\n"
     write_durably(directory / "softhsm2.conf", os.fsencode(softhsm))
-    settings["token"].setdefault("env", {})["SOFTHSM2_CONF"] = str(directory / "softhsm2.conf")
-    _set_ports(settings, ports)
-    # An unchanged file keeps its comments.
-    if not path.exists() or tomli_w.dumps(settings) != before:
-        write_durably(path, tomli_w.dumps(settings).encode())
     return path
 
 
@@ -121,19 +136,27 @@ def _write_certificates(directory: Path) -> None:
 
 def make_keys(path: Path) -> None:
     """Create the token, the store and the keys. It loads PKCS#11, so it runs in a process of its own."""
-    from aacp_signer.hsm.module import create_soft_token
-    from aacp_signer.hsm.pin import read_pin
     from aacp_signer.offline import initialize
 
-    config, tokens = load_config(path), path.parent / "tokens"
-    if not tokens.exists():
+    config = load_config(path)
+    config.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # The child of a `dev` that was killed may still be at it.
+    with file_lock(config.state_dir / "setup.lock"):
+        _make_token(config.token, path.parent / "tokens")
+        write_durably(path.parent / "trust-key.jwk", encode_sorted(initialize(config).trust_key.jwk) + b"\n")
+
+
+def _make_token(config: TokenConfig, tokens: Path) -> None:
+    from aacp_signer.hsm.module import create_soft_token
+    from aacp_signer.hsm.pin import read_pin
+
+    unfinished = tokens.with_suffix(".unfinished")
+    if unfinished.exists() or not tokens.exists():
+        write_durably(unfinished, b"")
+        shutil.rmtree(tokens, ignore_errors=True)
         tokens.mkdir()
-        try:
-            create_soft_token(config.token, read_pin(config.token), secrets.token_hex(12))
-        except BaseException:
-            shutil.rmtree(tokens)
-            raise
-    write_durably(path.parent / "trust-key.jwk", encode_sorted(initialize(config).trust_key.jwk) + b"\n")
+        create_soft_token(config, read_pin(config), secrets.token_hex(12))
+        unfinished.unlink()
 
 
 def write_profile(directory: Path, config: Config) -> Path:
