@@ -225,6 +225,7 @@ class Config(Section, frozen=True):
 def load_config(path: Path) -> Config:
     try:
         document = tomllib.loads(path.read_bytes().decode("utf-8-sig"))
+        _refuse_nul(document)
         _name_faulty_issuer(document.get("issuers"))
         return convert(document, Config, base=path.absolute().parent)
     except OSError as error:
@@ -233,6 +234,19 @@ def load_config(path: Path) -> Config:
         raise SetupError(f"{path} is not UTF-8 (byte {error.start}); save it as UTF-8") from error
     except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
         raise SetupError(f"{path}: {str(error).replace('`$.', '`')}") from error
+
+
+def _refuse_nul(value: object, place: str = "$") -> None:
+    """Paths, the environment, libpq and PKCS#11 would each cut the text short there, or fail obscurely."""
+    if isinstance(value, str) and "\0" in value:
+        raise msgspec.ValidationError(f"Text holds a NUL character - at `{place}`")
+    if isinstance(value, list):
+        for position, item in enumerate(value):
+            _refuse_nul(item, f"{place}[{position}]")
+    if isinstance(value, dict):
+        for name, item in value.items():
+            _refuse_nul(name, place)
+            _refuse_nul(item, f"{place}.{name}")
 
 
 def _name_faulty_issuer(issuers: object) -> None:
@@ -252,7 +266,10 @@ def convert(document: Any, kind: type[T], *, base: Path = Path()) -> T:
         if wanted is Path:
             if not isinstance(value, str) or not value:
                 raise ValueError("Expected a path")
-            return base / Path(value).expanduser()
+            try:
+                return base / Path(value).expanduser()
+            except RuntimeError:
+                raise ValueError("The path starts with ~, but that home directory is unknown") from None
         return wanted(value)
 
     return msgspec.convert(document, kind, dec_hook=decode)

@@ -18,6 +18,7 @@ from aacp_protocol.reasons import Reason, RefusalError
 from aacp_signer.config import Config, convert
 from aacp_signer.errors import SetupError
 from aacp_signer.store import audit_tables, tables
+from aacp_signer.store.database import Postgres
 from aacp_signer.store.records import Suspension
 from aacp_signer.store.store import Store
 from tests.server.test_config import MINIMAL
@@ -71,6 +72,19 @@ def test_an_empty_store_asks_for_init_and_an_older_one_is_upgraded(connect):
     store.database.migrate("0001")
     store.upgrade()
     assert store.database.revision() == tables.REVISION
+
+
+@pytest.mark.parametrize("password", ["k9@zq", "k9/zq", "k9@z/q", "k9/z?q", "k9%zq", "k9%ffzq"])
+def test_a_password_that_libpq_would_misread_is_refused_unquoted(password):
+    with pytest.raises(SetupError, match="not a valid PostgreSQL URL") as caught:
+        Postgres(f"postgresql://aacp:{password}@127.0.0.1/aacp")
+    assert "k9" not in str(caught.value) and "zq" not in str(caught.value)
+
+
+@pytest.mark.parametrize("start", ["aacp:k9%40z%2Fq@", "aacp:k9?z#q@", ""])
+def test_a_well_formed_url_is_named_without_its_password(start):
+    with closing(Postgres(f"postgresql://{start}127.0.0.1/aacp?user=aacp@corp")) as database:
+        assert database.name == "postgresql://127.0.0.1:5432/aacp"
 
 
 def test_a_store_from_a_later_release_is_refused(store):

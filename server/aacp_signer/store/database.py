@@ -1,6 +1,7 @@
 """What differs between SQLite and PostgreSQL: connecting, locking, the clock and bulk inserts."""
 
 import os
+import re
 import shutil
 import sqlite3
 from abc import ABC, abstractmethod
@@ -23,6 +24,8 @@ Row = tuple[Any, ...]
 
 _MIN_FREE_BYTES = 16 << 20
 _MIGRATION_LOCK = 0x41414350
+# Given a password with a bare "@" or "/", libpq takes a part of it for the host, which errors then quote.
+_UNAMBIGUOUS_URL = re.compile(r"postgres(ql)?://([^@/]*@)?[^@?]*(\?.*)?")
 
 
 class Database(ABC):
@@ -183,9 +186,13 @@ class Postgres(Database):
             import psycopg
         except ImportError:
             raise SetupError("PostgreSQL needs the `postgres` extra of aacp-signer") from None
+        if not _UNAMBIGUOUS_URL.fullmatch(url):
+            raise SetupError(
+                f"{setting} is not a valid PostgreSQL URL. In a name or password, write @ as %40 and / as %2F"
+            )
         try:
             given = psycopg.conninfo.conninfo_to_dict(url)
-        except psycopg.ProgrammingError:
+        except (psycopg.ProgrammingError, UnicodeError):
             # The driver's message quotes the URL, which may hold a password.
             raise SetupError(f"{setting} is not a valid PostgreSQL URL") from None
         # For messages, so without the password.
