@@ -1,6 +1,7 @@
 """keys, trust, callers and whoami."""
 
 import json
+import time
 
 import pytest
 
@@ -8,6 +9,7 @@ from aacp_protocol.encoding import parse_time
 from aacp_protocol.history import follow_endorsements
 from aacp_protocol.keys import parse_jwk
 from aacp_protocol.v1.keys_pb2 import Key, ListKeysResponse
+from aacp_signer.cli import keys as keys_command
 from aacp_signer.cli.keys import revoke
 from aacp_signer.cli.timeline import timeline
 
@@ -38,6 +40,21 @@ def test_rotate_waits_for_the_lead_time_and_revoke_says_when_the_history_lags(ru
     (own.dir / "tokens").rename(own.dir / "stolen-tokens")
     done = run(own.profile, "keys", "revoke", successor, "--reason", "compromised")
     assert f"{successor} is revoked as compromised" in output(done) and "history lags" in done.stderr
+
+
+def test_rotate_follows_a_booking_that_moves_to_another_successor(run, deploy, monkeypatch):
+    own = deploy({"issuers": {"dev": {"rotation": {"lead_time": 4, "cache_time": 1}}}})
+    wait = keys_command._wait_for_switch
+
+    def revoke_the_successor_and_wait(client, issuer, old_kid, due):
+        client.revoke_key(client.list_keys().keys[-1].kid, reason="superseded")
+        return wait(client, issuer, old_kid, min(due, time.time()) - 2)
+
+    monkeypatch.setattr(keys_command, "_wait_for_switch", revoke_the_successor_and_wait)
+    output(run(own.profile, "keys", "rotate", "--now", "--force"))
+    done = run(own.profile, "keys", "rotate")
+    assert output(done).strip() == keys_by_state(run, own)["active"]["kid"]
+    assert "The switch has moved to" in done.stderr
 
 
 def test_keys_and_the_trust_key_through_an_incident(run, deploy):

@@ -242,7 +242,10 @@ class AsyncSignerClient:
         """Revoke every key of `issuer`, or of every issuer, whichever one the profile names."""
         if issuer == "":  # Most likely an unset variable, which must not widen what cannot be undone.
             raise invalid_input("issuer", "is empty; leave it out to revoke the keys of every issuer")
-        return await self._revoke(keys_pb2.RevokeKeyRequest(issuer=issuer or "", all=True), reason, since)
+        # With the count, a retry spares the keys that replaced the revoked ones.
+        count = (await self.list_trust_keys()).evidence_key_count
+        message = keys_pb2.RevokeKeyRequest(issuer=issuer or "", all=True, known_key_count=count)
+        return await self._revoke(message, reason, since)
 
     async def _revoke(
         self, message: keys_pb2.RevokeKeyRequest, reason: str, since: float | datetime | None
@@ -261,10 +264,14 @@ class AsyncSignerClient:
 
     async def roll_trust_key(self, *, compromised: bool = False) -> keys_pb2.TrustKey:
         """Replace the trust key. A compromised one does not endorse its successor."""
-        current = (await self.list_trust_keys()).keys[-1]
-        message = keys_pb2.RollTrustKeyRequest(current_kid=current.kid, compromised=compromised)
-        reply: keys_pb2.RollTrustKeyResponse = await self._change_keys("RollTrustKey", message)
-        return reply.key
+        key = (await self.list_trust_keys()).keys[-1]
+        while True:
+            message = keys_pb2.RollTrustKeyRequest(current_kid=key.kid, compromised=compromised)
+            reply: keys_pb2.RollTrustKeyResponse = await self._change_keys("RollTrustKey", message)
+            key = reply.key
+            # If someone's ordinary roll-over got in first, the stolen key has endorsed this one.
+            if not (compromised and key.endorsement):
+                return key
 
     async def _change_keys(self, method: str, message: Message) -> Any:
         try:

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x61\x61\x63p_protocol/v1/keys.proto\x12\x10\x61\x61\x63p_protocol.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xca\x04\n\x03Key\x12\x0b\n\x03kid\x18\x01 \x01(\t\x12\x11\n\talgorithm\x18\x02 \x01(\t\x12)\n\x05state\x18\x03 \x01(\x0e\x32\x1a.aacp_protocol.v1.KeyState\x12\x10\n\x08jwk_json\x18\x04 \x01(\t\x12\r\n\x05label\x18\x05 \x01(\t\x12\x30\n\x0cpublish_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x31\n\ractivate_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0bretire_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x30\n\x0c\x64\x65stroy_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x35\n\x11window_start_time\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x33\n\x0fwindow_end_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12=\n\x11revocation_reason\x18\x0c \x01(\x0e\x32\".aacp_protocol.v1.RevocationReason\x12/\n\x0brevoke_time\x18\r \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x33\n\x0f\x63ompromise_time\x18\x0e \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"O\n\x10GetKeySetRequest\x12\x0e\n\x06issuer\x18\x01 \x01(\t\x12+\n\x07\x61t_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"S\n\x11GetKeySetResponse\x12\x11\n\tjwks_json\x18\x01 \x01(\t\x12\x17\n\x0fkey_history_jwt\x18\x02 \x01(\t\x12\x12\n\nissuer_url\x18\x03 \x01(\t\"!\n\x0fListKeysRequest\x12\x0e\n\x06issuer\x18\x01 \x01(\t\"\x7f\n\x10ListKeysResponse\x12\x0e\n\x06issuer\x18\x01 \x01(\t\x12#\n\x04keys\x18\x02 \x03(\x0b\x32\x15.aacp_protocol.v1.Key\x12\x36\n\x12next_rotation_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"R\n\x10RotateKeyRequest\x12\x0e\n\x06issuer\x18\x01 \x01(\t\x12\x0b\n\x03now\x18\x02 \x01(\x08\x12\r\n\x05\x66orce\x18\x03 \x01(\x08\x12\x12\n\nactive_kid\x18\x04 \x01(\t\"X\n\x11RotateKeyResponse\x12\x12\n\nactive_kid\x18\x01 \x01(\t\x12/\n\x0bswitch_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xae\x01\n\x10RevokeKeyRequest\x12\x0e\n\x06issuer\x18\x01 \x01(\t\x12\r\n\x03kid\x18\x02 \x01(\tH\x00\x12\r\n\x03\x61ll\x18\x03 \x01(\x08H\x00\x12\x32\n\x06reason\x18\x04 \x01(\x0e\x32\".aacp_protocol.v1.RevocationReason\x12.\n\nsince_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.TimestampB\x08\n\x06target\"\xcb\x01\n\x11RevokeKeyResponse\x12#\n\x04keys\x18\x01 \x03(\x0b\x32\x15.aacp_protocol.v1.Key\x12H\n\x0b\x61\x63tive_kids\x18\x02 \x03(\x0b\x32\x33.aacp_protocol.v1.RevokeKeyResponse.ActiveKidsEntry\x12\x14\n\x0chistory_lags\x18\x03 \x01(\x08\x1a\x31\n\x0f\x41\x63tiveKidsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"o\n\x08TrustKey\x12\x0b\n\x03kid\x18\x01 \x01(\t\x12\x10\n\x08jwk_json\x18\x02 \x01(\t\x12/\n\x0b\x63reate_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0b\x65ndorsement\x18\x04 \x01(\t\"\x16\n\x14ListTrustKeysRequest\"Q\n\x15ListTrustKeysResponse\x12(\n\x04keys\x18\x01 \x03(\x0b\x32\x1a.aacp_protocol.v1.TrustKey\x12\x0e\n\x06origin\x18\x02 \x01(\t\"?\n\x13RollTrustKeyRequest\x12\x13\n\x0b\x63urrent_kid\x18\x01 \x01(\t\x12\x13\n\x0b\x63ompromised\x18\x02 \x01(\x08\"?\n\x14RollTrustKeyResponse\x12\'\n\x03key\x18\x01 \x01(\x0b\x32\x1a.aacp_protocol.v1.TrustKey*\x83\x01\n\x08KeyState\x12\x19\n\x15KEY_STATE_UNSPECIFIED\x10\x00\x12\x16\n\x12KEY_STATE_PREPARED\x10\x01\x12\x14\n\x10KEY_STATE_ACTIVE\x10\x02\x12\x15\n\x11KEY_STATE_RETIRED\x10\x03\x12\x17\n\x13KEY_STATE_DESTROYED\x10\x04*z\n\x10RevocationReason\x12!\n\x1dREVOCATION_REASON_UNSPECIFIED\x10\x00\x12 \n\x1cREVOCATION_REASON_SUPERSEDED\x10\x01\x12!\n\x1dREVOCATION_REASON_COMPROMISED\x10\x02\x32\xa2\x04\n\nKeyService\x12T\n\tGetKeySet\x12\".aacp_protocol.v1.GetKeySetRequest\x1a#.aacp_protocol.v1.GetKeySetResponse\x12Q\n\x08ListKeys\x12!.aacp_protocol.v1.ListKeysRequest\x1a\".aacp_protocol.v1.ListKeysResponse\x12T\n\tRotateKey\x12\".aacp_protocol.v1.RotateKeyRequest\x1a#.aacp_protocol.v1.RotateKeyResponse\x12T\n\tRevokeKey\x12\".aacp_protocol.v1.RevokeKeyRequest\x1a#.aacp_protocol.v1.RevokeKeyResponse\x12`\n\rListTrustKeys\x12&.aacp_protocol.v1.ListTrustKeysRequest\x1a\'.aacp_protocol.v1.ListTrustKeysResponse\x12]\n\x0cRollTrustKey\x12%.aacp_protocol.v1.RollTrustKeyRequest\x1a&.aacp_protocol.v1.RollTrustKeyResponseB=\n\x10\x61\x61\x63p.protocol.v1P\x01Z\'aacp-signer/gen/aacp_protocol/v1;aacpv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x61\x61\x63p_protocol/v1/keys.proto\x12\x10\x61\x61\x63p_protocol.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xca\x04\n\x03Key\x12\x0b\n\x03kid\x18\x01 \x01(\t\x12\x11\n\talgorithm\x18\x02 \x01(\t\x12)\n\x05state\x18\x03 \x01(\x0e\x32\x1a.aacp_protocol.v1.KeyState\x12\x10\n\x08jwk_json\x18\x04 \x01(\t\x12\r\n\x05label\x18\x05 \x01(\t\x12\x30\n\x0cpublish_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x31\n\ractivate_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0bretire_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x30\n\x0c\x64\x65stroy_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x35\n\x11window_start_time\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x33\n\x0fwindow_end_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12=\n\x11revocation_reason\x18\x0c \x01(\x0e\x32\".aacp_protocol.v1.RevocationReason\x12/\n\x0brevoke_time\x18\r \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x33\n\x0f\x63ompromise_time\x18\x0e \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"O\n\x10GetKeySetRequest\x12\x0e\n\x06issuer\x18\x01 \x01(\t\x12+\n\x07\x61t_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"S\n\x11GetKeySetResponse\x12\x11\n\tjwks_json\x18\x01 \x01(\t\x12\x17\n\x0fkey_history_jwt\x18\x02 \x01(\t\x12\x12\n\nissuer_url\x18\x03 \x01(\t\"!\n\x0fListKeysRequest\x12\x0e\n\x06issuer\x18\x01 \x01(\t\"\x7f\n\x10ListKeysResponse\x12\x0e\n\x06issuer\x18\x01 \x01(\t\x12#\n\x04keys\x18\x02 \x03(\x0b\x32\x15.aacp_protocol.v1.Key\x12\x36\n\x12next_rotation_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"R\n\x10RotateKeyRequest\x12\x0e\n\x06issuer\x18\x01 \x01(\t\x12\x0b\n\x03now\x18\x02 \x01(\x08\x12\r\n\x05\x66orce\x18\x03 \x01(\x08\x12\x12\n\nactive_kid\x18\x04 \x01(\t\"X\n\x11RotateKeyResponse\x12\x12\n\nactive_kid\x18\x01 \x01(\t\x12/\n\x0bswitch_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xe0\x01\n\x10RevokeKeyRequest\x12\x0e\n\x06issuer\x18\x01 \x01(\t\x12\r\n\x03kid\x18\x02 \x01(\tH\x00\x12\r\n\x03\x61ll\x18\x03 \x01(\x08H\x00\x12\x32\n\x06reason\x18\x04 \x01(\x0e\x32\".aacp_protocol.v1.RevocationReason\x12.\n\nsince_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x1c\n\x0fknown_key_count\x18\x06 \x01(\rH\x01\x88\x01\x01\x42\x08\n\x06targetB\x12\n\x10_known_key_count\"\xcb\x01\n\x11RevokeKeyResponse\x12#\n\x04keys\x18\x01 \x03(\x0b\x32\x15.aacp_protocol.v1.Key\x12H\n\x0b\x61\x63tive_kids\x18\x02 \x03(\x0b\x32\x33.aacp_protocol.v1.RevokeKeyResponse.ActiveKidsEntry\x12\x14\n\x0chistory_lags\x18\x03 \x01(\x08\x1a\x31\n\x0f\x41\x63tiveKidsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"o\n\x08TrustKey\x12\x0b\n\x03kid\x18\x01 \x01(\t\x12\x10\n\x08jwk_json\x18\x02 \x01(\t\x12/\n\x0b\x63reate_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0b\x65ndorsement\x18\x04 \x01(\t\"\x16\n\x14ListTrustKeysRequest\"m\n\x15ListTrustKeysResponse\x12(\n\x04keys\x18\x01 \x03(\x0b\x32\x1a.aacp_protocol.v1.TrustKey\x12\x0e\n\x06origin\x18\x02 \x01(\t\x12\x1a\n\x12\x65vidence_key_count\x18\x03 \x01(\r\"?\n\x13RollTrustKeyRequest\x12\x13\n\x0b\x63urrent_kid\x18\x01 \x01(\t\x12\x13\n\x0b\x63ompromised\x18\x02 \x01(\x08\"?\n\x14RollTrustKeyResponse\x12\'\n\x03key\x18\x01 \x01(\x0b\x32\x1a.aacp_protocol.v1.TrustKey*\x83\x01\n\x08KeyState\x12\x19\n\x15KEY_STATE_UNSPECIFIED\x10\x00\x12\x16\n\x12KEY_STATE_PREPARED\x10\x01\x12\x14\n\x10KEY_STATE_ACTIVE\x10\x02\x12\x15\n\x11KEY_STATE_RETIRED\x10\x03\x12\x17\n\x13KEY_STATE_DESTROYED\x10\x04*z\n\x10RevocationReason\x12!\n\x1dREVOCATION_REASON_UNSPECIFIED\x10\x00\x12 \n\x1cREVOCATION_REASON_SUPERSEDED\x10\x01\x12!\n\x1dREVOCATION_REASON_COMPROMISED\x10\x02\x32\xa2\x04\n\nKeyService\x12T\n\tGetKeySet\x12\".aacp_protocol.v1.GetKeySetRequest\x1a#.aacp_protocol.v1.GetKeySetResponse\x12Q\n\x08ListKeys\x12!.aacp_protocol.v1.ListKeysRequest\x1a\".aacp_protocol.v1.ListKeysResponse\x12T\n\tRotateKey\x12\".aacp_protocol.v1.RotateKeyRequest\x1a#.aacp_protocol.v1.RotateKeyResponse\x12T\n\tRevokeKey\x12\".aacp_protocol.v1.RevokeKeyRequest\x1a#.aacp_protocol.v1.RevokeKeyResponse\x12`\n\rListTrustKeys\x12&.aacp_protocol.v1.ListTrustKeysRequest\x1a\'.aacp_protocol.v1.ListTrustKeysResponse\x12]\n\x0cRollTrustKey\x12%.aacp_protocol.v1.RollTrustKeyRequest\x1a&.aacp_protocol.v1.RollTrustKeyResponseB=\n\x10\x61\x61\x63p.protocol.v1P\x01Z\'aacp-signer/gen/aacp_protocol/v1;aacpv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,10 +35,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._serialized_options = b'\n\020aacp.protocol.v1P\001Z\'aacp-signer/gen/aacp_protocol/v1;aacpv1'
   _globals['_REVOKEKEYRESPONSE_ACTIVEKIDSENTRY']._loaded_options = None
   _globals['_REVOKEKEYRESPONSE_ACTIVEKIDSENTRY']._serialized_options = b'8\001'
-  _globals['_KEYSTATE']._serialized_start=1909
-  _globals['_KEYSTATE']._serialized_end=2040
-  _globals['_REVOCATIONREASON']._serialized_start=2042
-  _globals['_REVOCATIONREASON']._serialized_end=2164
+  _globals['_KEYSTATE']._serialized_start=1987
+  _globals['_KEYSTATE']._serialized_end=2118
+  _globals['_REVOCATIONREASON']._serialized_start=2120
+  _globals['_REVOCATIONREASON']._serialized_end=2242
   _globals['_KEY']._serialized_start=83
   _globals['_KEY']._serialized_end=669
   _globals['_GETKEYSETREQUEST']._serialized_start=671
@@ -54,21 +54,21 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ROTATEKEYRESPONSE']._serialized_start=1085
   _globals['_ROTATEKEYRESPONSE']._serialized_end=1173
   _globals['_REVOKEKEYREQUEST']._serialized_start=1176
-  _globals['_REVOKEKEYREQUEST']._serialized_end=1350
-  _globals['_REVOKEKEYRESPONSE']._serialized_start=1353
-  _globals['_REVOKEKEYRESPONSE']._serialized_end=1556
-  _globals['_REVOKEKEYRESPONSE_ACTIVEKIDSENTRY']._serialized_start=1507
-  _globals['_REVOKEKEYRESPONSE_ACTIVEKIDSENTRY']._serialized_end=1556
-  _globals['_TRUSTKEY']._serialized_start=1558
-  _globals['_TRUSTKEY']._serialized_end=1669
-  _globals['_LISTTRUSTKEYSREQUEST']._serialized_start=1671
-  _globals['_LISTTRUSTKEYSREQUEST']._serialized_end=1693
-  _globals['_LISTTRUSTKEYSRESPONSE']._serialized_start=1695
-  _globals['_LISTTRUSTKEYSRESPONSE']._serialized_end=1776
-  _globals['_ROLLTRUSTKEYREQUEST']._serialized_start=1778
-  _globals['_ROLLTRUSTKEYREQUEST']._serialized_end=1841
-  _globals['_ROLLTRUSTKEYRESPONSE']._serialized_start=1843
-  _globals['_ROLLTRUSTKEYRESPONSE']._serialized_end=1906
-  _globals['_KEYSERVICE']._serialized_start=2167
-  _globals['_KEYSERVICE']._serialized_end=2713
+  _globals['_REVOKEKEYREQUEST']._serialized_end=1400
+  _globals['_REVOKEKEYRESPONSE']._serialized_start=1403
+  _globals['_REVOKEKEYRESPONSE']._serialized_end=1606
+  _globals['_REVOKEKEYRESPONSE_ACTIVEKIDSENTRY']._serialized_start=1557
+  _globals['_REVOKEKEYRESPONSE_ACTIVEKIDSENTRY']._serialized_end=1606
+  _globals['_TRUSTKEY']._serialized_start=1608
+  _globals['_TRUSTKEY']._serialized_end=1719
+  _globals['_LISTTRUSTKEYSREQUEST']._serialized_start=1721
+  _globals['_LISTTRUSTKEYSREQUEST']._serialized_end=1743
+  _globals['_LISTTRUSTKEYSRESPONSE']._serialized_start=1745
+  _globals['_LISTTRUSTKEYSRESPONSE']._serialized_end=1854
+  _globals['_ROLLTRUSTKEYREQUEST']._serialized_start=1856
+  _globals['_ROLLTRUSTKEYREQUEST']._serialized_end=1919
+  _globals['_ROLLTRUSTKEYRESPONSE']._serialized_start=1921
+  _globals['_ROLLTRUSTKEYRESPONSE']._serialized_end=1984
+  _globals['_KEYSERVICE']._serialized_start=2245
+  _globals['_KEYSERVICE']._serialized_end=2791
 # @@protoc_insertion_point(module_scope)

@@ -353,6 +353,7 @@ class RevokeKeyRequest(_message.Message):
     ALL_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     SINCE_TIME_FIELD_NUMBER: _builtins.int
+    KNOWN_KEY_COUNT_FIELD_NUMBER: _builtins.int
     issuer: _builtins.str
     """The issuer's name. Empty means the default issuer, or with all, every issuer."""
     kid: _builtins.str
@@ -361,6 +362,10 @@ class RevokeKeyRequest(_message.Message):
     """Every key, as after the theft of a token."""
     reason: Global___RevocationReason.ValueType
     """Why."""
+    known_key_count: _builtins.int
+    """With all: the evidence_key_count that ListTrustKeys gave before the first attempt. If the keys that
+    existed then are already revoked for this reason, their replacements are spared, which makes a retry safe.
+    """
     @_builtins.property
     def since_time(self) -> _timestamp_pb2.Timestamp:
         """When the compromise began. The default is the key's creation."""
@@ -373,13 +378,19 @@ class RevokeKeyRequest(_message.Message):
         all: _builtins.bool = ...,
         reason: Global___RevocationReason.ValueType = ...,
         since_time: _timestamp_pb2.Timestamp | None = ...,
+        known_key_count: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["all", b"all", "kid", b"kid", "since_time", b"since_time", "target", b"target"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_known_key_count", b"_known_key_count", "all", b"all", "kid", b"kid", "known_key_count", b"known_key_count", "since_time", b"since_time", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["all", b"all", "issuer", b"issuer", "kid", b"kid", "reason", b"reason", "since_time", b"since_time", "target", b"target"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_known_key_count", b"_known_key_count", "all", b"all", "issuer", b"issuer", "kid", b"kid", "known_key_count", b"known_key_count", "reason", b"reason", "since_time", b"since_time", "target", b"target"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__known_key_count: _TypeAlias = _typing.Literal["known_key_count"]  # noqa: Y015
+    _WhichOneofArgType__known_key_count: _TypeAlias = _typing.Literal["_known_key_count", b"_known_key_count"]  # noqa: Y015
     _WhichOneofReturnType_target: _TypeAlias = _typing.Literal["kid", "all"]  # noqa: Y015
     _WhichOneofArgType_target: _TypeAlias = _typing.Literal["target", b"target"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__known_key_count) -> _WhichOneofReturnType__known_key_count | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType_target) -> _WhichOneofReturnType_target | None: ...
 
 Global___RevokeKeyRequest: _TypeAlias = RevokeKeyRequest  # noqa: Y015
@@ -499,8 +510,11 @@ class ListTrustKeysResponse(_message.Message):
 
     KEYS_FIELD_NUMBER: _builtins.int
     ORIGIN_FIELD_NUMBER: _builtins.int
+    EVIDENCE_KEY_COUNT_FIELD_NUMBER: _builtins.int
     origin: _builtins.str
     """The audit log's origin."""
+    evidence_key_count: _builtins.int
+    """How many evidence keys all issuers have ever had. See RevokeKeyRequest.known_key_count."""
     @_builtins.property
     def keys(self) -> _containers.RepeatedCompositeFieldContainer[Global___TrustKey]:
         """Oldest first. The last one signs."""
@@ -510,10 +524,11 @@ class ListTrustKeysResponse(_message.Message):
         *,
         keys: _abc.Iterable[Global___TrustKey] | None = ...,
         origin: _builtins.str = ...,
+        evidence_key_count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["keys", b"keys", "origin", b"origin"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["evidence_key_count", b"evidence_key_count", "keys", b"keys", "origin", b"origin"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

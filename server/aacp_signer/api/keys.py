@@ -80,8 +80,9 @@ class KeyService:
             raise RefusalError(Reason.MALFORMED_INPUT, "Name a key, or all.", "kid")
         reason = chosen(_REASONS, request.reason, "reason")
         since = seconds(request.since_time) if request.HasField("since_time") else None
+        known = request.known_key_count if request.all and request.HasField("known_key_count") else None
         kids = await asyncio.to_thread(
-            self._replica.keys.revoke, issuers, request.kid or None, reason, since, caller.identity
+            self._replica.keys.revoke, issuers, request.kid or None, reason, since, caller.identity, known
         )
         state = await self._replica.state()
         return pb.RevokeKeyResponse(
@@ -96,7 +97,9 @@ class KeyService:
         self._replica.policy.require_known(caller)
         state = await self._replica.state()
         return pb.ListTrustKeysResponse(
-            keys=map(_trust_key, state.trust_keys), origin=state.deployment.origin
+            keys=map(_trust_key, state.trust_keys),
+            origin=state.deployment.origin,
+            evidence_key_count=len(state.keys),
         )
 
     async def roll_trust_key(

@@ -27,6 +27,22 @@ SCHEDULE = "schedule"
 _REFUSAL_PAUSE = 30
 
 
+def _replacements(
+    state: State, issuers: list[str], reason: RevocationReason, known_key_count: int | None
+) -> set[str]:
+    """The kids made since the operator looked, if an earlier attempt has revoked all that came before.
+
+    Otherwise there are none: a key that a rotation has added meanwhile is on the same token.
+    """
+    if known_key_count is None:
+        return set()
+    keys = list(state.keys.values())
+    known = [key.jwk for key in keys[:known_key_count] if key.issuer in issuers]
+    if known and all(jwk.compromised if reason == "compromised" else jwk.revoked for jwk in known):
+        return {key.kid for key in keys[known_key_count:]}
+    return set()
+
+
 class KeyManager:
     def __init__(self, config: Config, store: Store, token: Token, trust_token: Token) -> None:
         self.config, self.store, self.token = config, store, token
@@ -190,7 +206,13 @@ class KeyManager:
         return ready
 
     def revoke(
-        self, issuers: list[str], kid: str | None, reason: RevocationReason, since: float | None, actor: str
+        self,
+        issuers: list[str],
+        kid: str | None,
+        reason: RevocationReason,
+        since: float | None,
+        actor: str,
+        known_key_count: int | None = None,
     ) -> list[str]:
         """Revoke one key, or without a kid all those of the issuers. Commits without the token."""
         if since is not None and (reason != "compromised" or since > self.store.clock()):
@@ -198,8 +220,13 @@ class KeyManager:
             raise RefusalError(Reason.MALFORMED_INPUT, message, "since_time")
         revoked = []
         with self.store.write() as transaction:
+            spared = _replacements(transaction.state(), issuers, reason, known_key_count)
             for issuer in issuers:
-                keys = [key for key in transaction.state().keys_of(issuer) if kid in (None, key.kid)]
+                keys = [
+                    key
+                    for key in transaction.state().keys_of(issuer)
+                    if kid in (None, key.kid) and key.kid not in spared
+                ]
                 self._revoke(transaction, issuer, keys, reason, since, actor)
                 revoked += [key.kid for key in keys]
             if kid is not None and not revoked:
