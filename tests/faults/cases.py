@@ -46,8 +46,8 @@ def kill(trial):
     # SoftHSM in the killed process would be an HSM that loses power with every kill.
     _remote_hsm(trial, first)
     trial.start(first, 3)
-    kills = trial.size(200, 6)
-    for _ in range(kills):
+    kills, between_checks = (200, 20) if trial.full else (5, 5)
+    for number in range(1, kills + 1):
         ready = eventually(lambda: [replica for replica in trial.replicas if replica.ready()])
         # Mostly one that is signing, and now and then one that may still be starting.
         replica = trial.chance.choice(ready if trial.chance.random() < 0.85 else trial.replicas)
@@ -58,7 +58,8 @@ def kill(trial):
         if front in victims:
             replica.process.wait()
             replica.start(wait=False)
-    trial.cause_ended(kills)
+        if number % between_checks == 0:
+            trial.cause_ended(between_checks)
 
 
 @case

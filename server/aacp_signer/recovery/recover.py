@@ -87,7 +87,10 @@ def _start_epoch(transaction: Transaction, memories: list[Memory], now: float, a
     transaction.save(replace(state.deployment, origin=entry.origin, policy_digest=""))
     for issuer in state.issuers.values():
         transaction.save(replace(issuer, position=position))
-    # An old history lacks the revocations, and sweeping an intent that became a key would destroy the key.
-    for stale in (*state.histories.values(), *state.intents):
-        transaction.delete(stale)
+    # They lack the revocations.
+    for history in state.histories.values():
+        transaction.delete(history)
+    # Sweeping one that has since become a key would destroy the key.
+    for intent in state.intents:
+        transaction.delete(intent)
     return entry

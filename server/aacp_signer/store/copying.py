@@ -16,7 +16,7 @@ from aacp_signer.store.database import Database, Sqlite, driver
 
 _ROWS = 2000
 # The log head comes first, because every transaction takes that table first.
-_TABLES = sorted(audit_tables.metadata.tables.values(), key=lambda table: table is not tables.log_head)
+_TABLES = sorted(tables.metadata.tables.values(), key=lambda table: table is not tables.log_head)
 # Those that grow with the log. Their columns are of the kinds that `insert_many` takes.
 _LARGE = (tables.entries, tables.outcomes, audit_tables.subtrees, audit_tables.index_parts)
 

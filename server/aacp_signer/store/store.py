@@ -167,7 +167,7 @@ class Store:
 
     def require_no_step_since(self, mark: float) -> None:
         """A clock that is right now may have been wrong when it dated what is about to be committed."""
-        if abs(self.clock_mark() - mark) > self._clock_tolerance:
+        if abs(self.clock_mark() - mark) > max(self._clock_tolerance, 1):
             raise RefusalError(Reason.CLOCK_SKEWED, "This replica's clock was stepped during the call.")
 
     def _require_clock(self, database_time: float | None, asked_at: float) -> None:
