@@ -2,9 +2,6 @@
 
 from aacp_signer.replica import Replica
 
-# Seconds beyond a tick. A store that hangs gives no error to go by.
-_STORE_SILENCE = 5
-
 
 def _general_problem(replica: Replica) -> str | None:
     if replica.draining:
@@ -12,16 +9,10 @@ def _general_problem(replica: Replica) -> str | None:
     return replica.barrier.message if replica.barrier else None
 
 
-def _store_is_silent(replica: Replica) -> bool:
-    return replica.state_age > replica.config.service.tick + _STORE_SILENCE
-
-
 def signing_problem(replica: Replica) -> str | None:
     pool, state = replica.pools["evidence"], replica.store.last_state
     if problem := _general_problem(replica) or replica.store_condition.problem:
         return problem
-    if _store_is_silent(replica):
-        return "the store does not answer"
     if not pool.workers:
         return f"the token is out of reach: {pool.condition.problem}"
     if not replica.listening:
@@ -36,7 +27,7 @@ def publication_problem(replica: Replica) -> str | None:
     state, now = replica.store.last_state, replica.store.clock()
     if (problem := _general_problem(replica)) or state is None:
         return problem or "starting"
-    if (_store_is_silent(replica) or not replica.store_condition.ok) and all(
+    if not replica.store_condition.ok and all(
         replica.state_age > issuer.policy.rotation.cache_time for issuer in state.issuers.values()
     ):
         return "the store has been out of reach for longer than the cache time"

@@ -33,7 +33,8 @@ class Replica:
         self.anchor = Anchor(config.anchor_path)
         self.metrics = Metrics()
         self.refusals = Refusals()
-        self.store_condition = Condition("store")
+        # A store that hangs gives no error to go by.
+        self.store_condition = Condition("store", patience=10)
         self.keys_condition = Condition("key maintenance")
         self.config_condition = Condition("configuration")
         # Refuses every call: until the store has been checked against the anchor, and if that fails.

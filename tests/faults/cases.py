@@ -48,10 +48,12 @@ def kill(trial):
     trial.start(first, 3)
     kills, between_checks = (200, 20) if trial.full else (5, 5)
     for number in range(1, kills + 1):
+        # Each kill waits until evidence flows again, or it would strike no call.
+        trial.let_sign(pause=0)
         ready = eventually(lambda: [replica for replica in trial.replicas if replica.ready()])
         # Mostly one that is signing, and now and then one that may still be starting.
         replica = trial.chance.choice(ready if trial.chance.random() < 0.85 else trial.replicas)
-        time.sleep(trial.chance.uniform(0, 0.3))
+        time.sleep(trial.chance.uniform(0, 0.1))
         front, *others = family(psutil.Process(replica.process.pid))
         victims = trial.chance.choice([[front, *others], [front], others or [front]])
         _send(victims, signal.SIGKILL)

@@ -73,10 +73,10 @@ class Trial(ExitStack):
         self.load = self.enter_context(closing(Load(self.replicas, self._load_chance)))
         self.let_sign()
 
-    def let_sign(self):
+    def let_sign(self, pause=0.5):
         before = len(self.load.acknowledged)
-        eventually(lambda: len(self.load.acknowledged) > before + 50)
-        time.sleep(self.chance.uniform(0, self.size(0.5, 0.1)))
+        eventually(lambda: len(self.load.acknowledged) > before + 20, interval=0.01)
+        time.sleep(self.chance.uniform(0, self.size(pause, pause / 5)))
 
     def cause_ended(self, faults=1):
         self.result.faults += faults

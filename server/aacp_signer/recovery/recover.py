@@ -1,12 +1,12 @@
 """Lets a restored store go on, as a new log that keeps the old entries."""
 
-import re
 import secrets
 from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from aacp_protocol.checkpoint import first_origin
 from aacp_protocol.encoding import format_time
 from aacp_protocol.entries import RecoveryEntry
 from aacp_signer.anchor import Anchor, Memory, extends, forked
@@ -74,7 +74,7 @@ def _start_epoch(transaction: Transaction, memories: list[Memory], now: float, a
     entry = RecoveryEntry(
         time=format_time(now),
         previous_origin=previous,
-        origin=re.sub(r"/recovered-[0-9a-f]{8}$", "", previous) + f"/recovered-{secrets.token_hex(4)}",
+        origin=f"{first_origin(previous)}/recovered-{secrets.token_hex(4)}",
         anchored_size=memories[0].position.size if memories else head.size,
         actor=actor,
     )
