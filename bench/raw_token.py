@@ -1,4 +1,4 @@
-"""The token's own rate: one session signing prepared digests through python-pkcs11, and nothing else."""
+"""The token's own rate: one session signing prepared digests, and nothing else."""
 
 import functools
 import multiprocessing
@@ -14,24 +14,32 @@ from pkcs11 import Mechanism, ObjectClass
 
 from aacp_signer.config import TokenConfig
 from aacp_signer.hsm import objects
-from aacp_signer.hsm.module import create_soft_token, find_token
+from aacp_signer.hsm.module import create_soft_token, find_token, signing_function
 from bench.measure import Load, Sample, one_by_one
 
 
 @contextmanager
-def raw_session(directory: Path, module: Path) -> Iterator[Load]:
+def raw_session(directory: Path, module: Path) -> Iterator[tuple[Load, Load]]:
+    """With the two calls that the service makes for a signature, and with python-pkcs11's three."""
     # In a process of its own: SoftHSM leaves errors in OpenSSL's queue, which break this one's TLS.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        yield lambda count: process.submit(_sign, directory, module, count).result()
+
+        def load(by_library: bool, count: int) -> Sample:
+            return process.submit(_sign, directory, module, by_library, count).result()
+
+        yield functools.partial(load, False), functools.partial(load, True)
 
 
-def _sign(directory: Path, module: Path, count: int) -> Sample:
-    sign, digests = _key(directory, module).sign, (os.urandom(32) for _ in range(count))
-    return Sample(one_by_one(lambda digest: sign(digest, mechanism=Mechanism.ECDSA), digests).seconds)
+def _sign(directory: Path, module: Path, by_library: bool, count: int) -> Sample:
+    config, key = _key(directory, module)
+    sign = signing_function(config, key, Mechanism.ECDSA)
+    if by_library:
+        sign = functools.partial(key.sign, mechanism=Mechanism.ECDSA)
+    return Sample(one_by_one(sign, (os.urandom(32) for _ in range(count))).seconds)
 
 
 @functools.cache
-def _key(directory: Path, module: Path) -> Any:
+def _key(directory: Path, module: Path) -> tuple[TokenConfig, Any]:
     """A key like the service's, in a new token."""
     directory.mkdir()
     settings = directory.with_suffix(".conf")
@@ -41,4 +49,4 @@ def _key(directory: Path, module: Path) -> Any:
     create_soft_token(config, pin, secrets.token_hex(8))
     session = find_token(config).open(rw=True, user_pin=pin)
     objects.generate_pair(session, config, "raw", "ES256")
-    return objects.find_one(session, ObjectClass.PRIVATE_KEY, "raw")
+    return config, objects.find_one(session, ObjectClass.PRIVATE_KEY, "raw")

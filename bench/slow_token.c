@@ -8,10 +8,16 @@
 static CK_FUNCTION_LIST_PTR real;
 static CK_FUNCTION_LIST ours;
 
+static _Thread_local struct timespec due;
+
+/* The latency runs from here, because SoftHSM does most of its work in this call. */
+static CK_RV timed_sign_init(CK_SESSION_HANDLE session, CK_MECHANISM_PTR mechanism, CK_OBJECT_HANDLE key) {
+    clock_gettime(CLOCK_MONOTONIC, &due);
+    return real->C_SignInit(session, mechanism, key);
+}
+
 static CK_RV slow_sign(CK_SESSION_HANDLE session, CK_BYTE_PTR data, CK_ULONG data_length,
                        CK_BYTE_PTR signature, CK_ULONG_PTR signature_length) {
-    struct timespec due;
-    clock_gettime(CLOCK_MONOTONIC, &due);
     CK_RV result = real->C_Sign(session, data, data_length, signature, signature_length);
     /* A call without a buffer only asks for the length, which a vendor's library answers locally. */
     if (signature) {
@@ -28,6 +34,7 @@ CK_RV C_GetFunctionList(CK_FUNCTION_LIST_PTR_PTR list) {
         CK_C_GetFunctionList get = module ? (CK_C_GetFunctionList)dlsym(module, "C_GetFunctionList") : NULL;
         if (!get || get(&real) != CKR_OK) return CKR_GENERAL_ERROR;
         ours = *real;
+        ours.C_SignInit = timed_sign_init;
         ours.C_Sign = slow_sign;
     }
     *list = &ours;

@@ -32,8 +32,9 @@ def client_vs_vault(rig: Rig) -> list[Row]:
 
 def batch_vs_session(rig: Rig) -> list[Row]:
     row = Row("batch_vs_session", "BatchSignEvidence over one raw token session", at_least=0.75)
-    raw = rig.enter_context(raw_session(rig.scratch / "raw", rig.service.config.token.module))
-    against = [(row, Meter("raw session", raw))]
+    raw, by_library = rig.enter_context(raw_session(rig.scratch / "raw", rig.service.config.token.module))
+    library = Row("batch_vs_library_session", "The same over a session driven by python-pkcs11")
+    against = [(row, Meter("raw session", raw)), (library, Meter("python-pkcs11", by_library))]
     size, skipped = rig.plan.batch_size, []
     row = Row("batch_vs_vault", "BatchSignEvidence over Vault's batches")
     try:

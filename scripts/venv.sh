@@ -6,6 +6,12 @@ cd "$(dirname "$0")/.."
 requirements=$1
 
 find_python() {
+    # A distribution's build is profile-optimised, which pyenv's by default is not: it signs a tenth more.
+    if [ -z "${PYTHON:-}" ] &&
+        /usr/bin/python3 -c 'import sys, ensurepip; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+        echo /usr/bin/python3
+        return
+    fi
     for python in ${PYTHON:-python3 python3.14 python3.13 python3.12 python3.11}; do
         if "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
             echo "$python"

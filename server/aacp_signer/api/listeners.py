@@ -30,6 +30,7 @@ _GRPC_OPTIONS = (
     # Well above our own limits, so that input past those gets a refusal that names the field.
     ("grpc.max_receive_message_length", 16 << 20),
     ("grpc.max_concurrent_streams", 1024),
+    ("grpc.enable_channelz", 0),
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.min_ping_interval_without_data_ms", 500),
     ("grpc.http2.max_ping_strikes", 0),

@@ -4,15 +4,15 @@ Nothing here reconnects: a handle from before a reconnection can sign with anoth
 the process must end, and a new one starts afresh.
 """
 
-import hashlib
 import queue
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
+from hashlib import sha256
+from operator import sub
 from pathlib import Path
-from typing import Any
 
 import pkcs11
 from pkcs11 import ObjectClass
@@ -21,7 +21,7 @@ from aacp_protocol.keys import Algorithm, Jwk, verify_signature
 from aacp_signer.config import TokenConfig
 from aacp_signer.files import file_lock
 from aacp_signer.hsm import objects
-from aacp_signer.hsm.module import find_token, serial_of
+from aacp_signer.hsm.module import find_token, serial_of, signing_function
 from aacp_signer.hsm.pin import pin_guard, read_pin
 from aacp_signer.hsm.token import KeyMissingError, TokenError, TokenKey, TokenRefusedError, WrongPinError
 
@@ -52,7 +52,7 @@ _GENERATION_PATIENCE = 6
 class _Session:
     def __init__(self, session: pkcs11.Session) -> None:
         self.session = session
-        self.keys: dict[str, Any] = {}
+        self.signers: dict[str, Callable[[bytes], bytes]] = {}
         # When the call under way must have ended, by the monotonic clock.
         self.deadline: float | None = None
 
@@ -112,50 +112,51 @@ class Pkcs11Token:
         return lost
 
     def sign(self, label: str, jwk: Jwk, messages: Sequence[bytes]) -> list[bytes]:
+        # CKM_ECDSA takes a digest, and would silently sign the first 32 bytes of anything longer.
+        inputs = [sha256(message).digest() for message in messages] if jwk.alg == "ES256" else messages
+        size = -(-len(inputs) // len(self._sessions)) if self.slow else len(inputs)
+        shares = [inputs[start : start + size] for start in range(0, len(inputs), size)]
+        each = self._threads.map if len(shares) > 1 else map
+        signatures: list[bytes] = []
         try:
-            if not self.slow or len(messages) == 1:
-                return self._sign_on_one_session(label, jwk, messages)
-            share = -(-len(messages) // len(self._sessions))
-            shares = [messages[start : start + share] for start in range(0, len(messages), share)]
-            signed = self._threads.map(partial(self._sign_on_one_session, label, jwk), shares)
-            return [signature for signatures in signed for signature in signatures]
+            # Checked here, so that a session goes straight on to the next share that is waiting.
+            for signed in each(partial(self._sign_on_one_session, label, jwk), shares):
+                signatures += signed
+                if not verify_signature(jwk, messages[len(signatures) - 1], signed[-1]):
+                    raise KeyMissingError(f"the key labelled {label!r} is not the registered key {jwk.kid}")
         except KeyMissingError:
             self._lost.add(label)
+            for held in self._sessions:
+                held.signers.pop(label, None)
             raise
-
-    def _sign_on_one_session(self, label: str, jwk: Jwk, messages: Sequence[bytes]) -> list[bytes]:
-        mechanism, timeout = objects.CURVES[jwk.alg].signing, self._config.call_timeout
-        # CKM_ECDSA takes a digest, and would silently sign the first 32 bytes of anything longer.
-        inputs = [hashlib.sha256(m).digest() for m in messages] if jwk.alg == "ES256" else messages
-        signatures, quickest = [], float(timeout)
-        with self._session() as held:
-            sign = (held.keys.get(label) or self._find_key(held, label)).sign
-            started = time.monotonic()
-            try:
-                for data in inputs:
-                    held.deadline = started + timeout
-                    signatures.append(sign(data, mechanism=mechanism))
-                    ended = time.monotonic()
-                    quickest, started = min(quickest, ended - started), ended
-            except (pkcs11.ObjectHandleInvalid, pkcs11.KeyHandleInvalid):
-                del held.keys[label]
-                raise KeyMissingError(f"the key {label!r} has gone from the token") from None
-        # A busy machine only ever adds time, so the estimate falls at once and rises gradually.
-        self._signature_time = min(quickest, self._signature_time + quickest / 16)
-        if not verify_signature(jwk, messages[-1], signatures[-1]):
-            held.keys.pop(label, None)
-            raise KeyMissingError(f"the key labelled {label!r} is not the registered key {jwk.kid}")
         return signatures
 
-    def _find_key(self, held: _Session, label: str) -> Any:
+    def _sign_on_one_session(self, label: str, jwk: Jwk, inputs: Sequence[bytes]) -> list[bytes]:
+        timeout = self._config.call_timeout
+        with self._session() as held:
+            sign = held.signers.get(label) or self._find_key(held, label, jwk.alg)
+            signatures, times = [], [time.monotonic()]
+            try:
+                for data in inputs:
+                    held.deadline = times[-1] + timeout
+                    signatures.append(sign(data))
+                    times.append(time.monotonic())
+            except (pkcs11.ObjectHandleInvalid, pkcs11.KeyHandleInvalid):
+                raise KeyMissingError(f"the key {label!r} has gone from the token") from None
+        # A busy machine only ever adds time, so the estimate falls at once and rises gradually.
+        quickest = min(map(sub, times[1:], times))
+        self._signature_time = min(quickest, self._signature_time + quickest / 16)
+        return signatures
+
+    def _find_key(self, held: _Session, label: str, algorithm: Algorithm) -> Callable[[bytes], bytes]:
         with self._exclusive(held):
             key = objects.find_one(held.session, ObjectClass.PRIVATE_KEY, label)
         if not isinstance(key, pkcs11.SignMixin):
             raise KeyMissingError(f"the key {label!r} may not sign")
-        if len(held.keys) >= 256:
-            held.keys.clear()
-        held.keys[label] = key
-        return key
+        if len(held.signers) >= 256:
+            held.signers.clear()
+        sign = held.signers[label] = signing_function(self._config, key, objects.CURVES[algorithm].signing)
+        return sign
 
     def generate(self, label: str, algorithm: Algorithm) -> TokenKey:
         with self._session() as held, self._exclusive(held, _GENERATION_PATIENCE):

@@ -2,6 +2,8 @@
 
 import ctypes
 import os
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +16,14 @@ from aacp_signer.hsm.token import TokenError
 
 _CKF_OS_LOCKING_OK = 2
 # Positions in CK_FUNCTION_LIST, counting its version field as the first.
-_C_INITIALIZE, _C_INIT_TOKEN = 1, 10
+_C_INITIALIZE, _C_INIT_TOKEN, _C_SIGN_INIT, _C_SIGN = 1, 10, 43, 44
+# Room for any signature that a token might return, so that no call is left waiting for a larger buffer.
+_SIGNATURE_ROOM = 1024
 
 # A module can be initialised once in a process, and unloads when its wrapper is collected.
 _loaded: dict[Path, Any] = {}
+# The function list of each module that we initialised ourselves.
+_functions: dict[Path, int] = {}
 
 
 class _InitArgs(ctypes.Structure):
@@ -55,6 +61,7 @@ def _initialize(path: Path, init_string: str | None) -> Any:
     arguments = _InitArgs(flags=_CKF_OS_LOCKING_OK, reserved=init_string.encode() if init_string else None)
     if code := _function(functions, _C_INITIALIZE, ctypes.c_void_p)(ctypes.byref(arguments)):
         raise TokenError(f"C_Initialize failed with code {code:#x}; check the module's own configuration")
+    _functions[path] = functions
     return library
 
 
@@ -67,6 +74,34 @@ def _function_list(path: Path) -> int:
 def _function(functions: int, position: int, *argument_types: Any) -> Any:
     address = ctypes.cast(functions, ctypes.POINTER(ctypes.c_void_p))[position]
     return ctypes.CFUNCTYPE(ctypes.c_ulong, *argument_types)(address)
+
+
+def signing_function(config: TokenConfig, key: Any, mechanism: pkcs11.Mechanism) -> Callable[[bytes], bytes]:
+    """Signs with `key` on its session, which the caller must hold alone.
+
+    python-pkcs11 makes three calls for a signature where two will do, and costs a fifth more than SoftHSM
+    itself. So it is used only for modules whose functions we cannot reach, and to name an error.
+    """
+    by_library: Callable[[bytes], bytes] = partial(key.sign, mechanism=mechanism)
+    functions = _functions.get(config.module.resolve())
+    if functions is None:
+        return by_library
+    number, pointer = ctypes.c_ulong, ctypes.c_void_p
+    sign_init = _function(functions, _C_SIGN_INIT, number, pointer, number)
+    sign = _function(functions, _C_SIGN, number, ctypes.c_char_p, number, pointer, pointer)
+    session, handle = number(key.session.handle), number(key.handle)
+    # CK_MECHANISM: its type, and no parameter.
+    described = (number * 3)(mechanism, 0, 0)
+    signature, length = ctypes.create_string_buffer(_SIGNATURE_ROOM), number()
+    length_pointer = ctypes.byref(length)
+
+    def directly(data: bytes) -> bytes:
+        length.value = _SIGNATURE_ROOM
+        if sign_init(session, described, handle) or sign(session, data, len(data), signature, length_pointer):
+            return by_library(data)
+        return signature.raw[: length.value]
+
+    return directly
 
 
 def serial_of(token: pkcs11.Token) -> str:
@@ -93,7 +128,7 @@ def create_soft_token(config: TokenConfig, pin: str, so_pin: str) -> None:
     library = load_module(config)
     slot = library.get_slots(token_present=True)[-1]
     types = (ctypes.c_ulong, ctypes.c_char_p, ctypes.c_ulong, ctypes.c_char_p)
-    init_token = _function(_function_list(config.module.resolve()), _C_INIT_TOKEN, *types)
+    init_token = _function(_functions[config.module.resolve()], _C_INIT_TOKEN, *types)
     if code := init_token(
         slot.slot_id, so_pin.encode(), len(so_pin), (config.label or "").encode().ljust(32)
     ):

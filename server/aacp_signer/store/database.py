@@ -220,7 +220,7 @@ class Postgres(Database):
             "SET lock_timeout = '10s'; SET idle_in_transaction_session_timeout = '5s';"
             "SET default_transaction_isolation = 'read committed';"
             # A scan planned while the log was small would be kept, prepared, as it grows.
-            "SET enable_seqscan = off; SET jit = off;"
+            "SET enable_seqscan = off; SET jit = off; SET plan_cache_mode = force_generic_plan;"
             "SELECT set_config('synchronous_commit', 'on', false) "
             "WHERE current_setting('synchronous_commit') IN ('off', 'local')"
         )

@@ -135,7 +135,6 @@ class Dispatcher:
         replies: list[bytes | RefusalError]
         if isinstance(answer, Answers):
             answer.timings["queue"] = waited
-            self._observe(answer)
             replies = answer.replies
         else:
             if isinstance(answer, WorkerLostError):
@@ -147,6 +146,9 @@ class Dispatcher:
         for waiting, reply in zip(group, replies, strict=True):
             if not waiting.reply.done():
                 waiting.reply.set_result(reply)
+        if isinstance(answer, Answers):
+            # After the replies, which need not wait for the metrics.
+            self._loop.call_soon(self._observe, answer)
 
     def _requeue(self, group: list[_Waiting]) -> list[_Waiting]:
         """Signing is idempotent, so a lost call gets one more go. Returns those that have had it."""

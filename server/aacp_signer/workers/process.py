@@ -26,6 +26,8 @@ _PULSE_INTERVAL = 0.25
 # A key can go from the token while no call needs it, and readiness must follow.
 _PROOF_LIFETIME = 5.0
 _PARTING_TIME = 0.8
+# A session whose signature has come back idles until its thread gets the interpreter, by default for 5 ms.
+_SWITCH_INTERVAL = 0.0001
 
 log = structlog.get_logger("aacp_signer.worker")
 
@@ -130,6 +132,7 @@ def main() -> NoReturn:
     # A vendor module can crash, and this process's memory holds the PIN.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     configure_logs()
+    sys.setswitchinterval(_SWITCH_INTERVAL)
     lifeline, *lanes = (socket.socket(fileno=int(argument)) for argument in sys.argv[1:])
     try:
         worker = Worker(lifeline)
