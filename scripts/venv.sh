@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 requirements=$1
 
 find_python() {
-    # A distribution's build is profile-optimised, which pyenv's by default is not: it signs a tenth more.
+    # A distribution's build is profile-optimised, which pyenv's by default is not: it signs about 8% more.
     if [ -z "${PYTHON:-}" ] &&
         /usr/bin/python3 -c 'import sys, ensurepip; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
         echo /usr/bin/python3

@@ -65,7 +65,6 @@ class Reason(Enum):
     STORE_UNAVAILABLE = Code.UNAVAILABLE, "The store did not answer. The call may have been committed."
     STORE_RESTORED = Code.UNAVAILABLE, "The store does not extend the anchor, and needs an operator."
     CLOCK_SKEWED = Code.UNAVAILABLE, "The replica's clock disagrees with the database's or the key's window."
-    SHUTTING_DOWN = Code.UNAVAILABLE, "The replica is draining."
 
     INTERNAL_ERROR = Code.INTERNAL, "A fault in the signer. Its log has the details."
 

@@ -67,7 +67,7 @@ async def test_a_failing_replica_is_left_and_not_asked_again(new_replica, connec
     if fault == "silent":
         bad.gate.clear()
     elif fault == "refuses calls":
-        bad.refuse_call = lambda _: Reason.SHUTTING_DOWN
+        bad.refuse_call = lambda _: Reason.STORE_UNAVAILABLE
     else:
         bad.refuse_item = lambda _: Reason.HSM_UNAVAILABLE
     for arguments in (decision(), decision()):
