@@ -25,10 +25,6 @@ def node_hash(left: bytes, right: bytes) -> bytes:
     return sha256(b"\x01" + left + right).digest()
 
 
-def split_hashes(joined: bytes) -> list[bytes]:
-    return [joined[start : start + HASH_SIZE] for start in range(0, len(joined), HASH_SIZE)]
-
-
 def perfect_root(joined: bytes) -> bytes:
     """The root over a power-of-two number of concatenated hashes."""
     while len(joined) > HASH_SIZE:

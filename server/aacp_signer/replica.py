@@ -16,6 +16,7 @@ from aacp_signer.logs import Condition
 from aacp_signer.metrics import Metrics
 from aacp_signer.policy import Caller, Policy
 from aacp_signer.refusals import Refusals
+from aacp_signer.signing.admission import detached
 from aacp_signer.signing.groups import Answers, Call, run_group
 from aacp_signer.store.records import State, TrustKeyRecord
 from aacp_signer.store.store import Store
@@ -88,7 +89,7 @@ class Replica:
         try:
             return await asyncio.shield(self._next_reading)
         except RefusalError as refusal:
-            raise RefusalError(*refusal.args) from None
+            raise detached(refusal) from None
 
     async def _read_state(self, earlier: "asyncio.Task[State] | None") -> State:
         if earlier is not None and not earlier.done():
@@ -102,7 +103,7 @@ class Replica:
     async def publishable_state(self) -> tuple[State, float]:
         """The state and its age in seconds, which is zero unless the store is out of reach."""
         if self.barrier is not None:
-            raise RefusalError(*self.barrier.args)
+            raise detached(self.barrier)
         try:
             async with asyncio.timeout(_PUBLICATION_PATIENCE):
                 return await self.state(), 0
