@@ -12,7 +12,7 @@ from aacp_client.signer import SignedEvidence, SignInput
 from aacp_client.verifier import MemoryState, PendingLimits, Verifier
 from bench import inputs
 from bench.loads import BATCHES_IN_FLIGHT, IN_FLIGHT
-from bench.measure import Meter, Row, Sample, SkippedError, one_by_one
+from bench.measure import Meter, Row, Sample, SkippedError, one_by_one, settle
 from bench.native import TOKEN_LATENCY, slow_module
 from bench.raw_token import raw_session
 from bench.rig import Rig
@@ -97,6 +97,7 @@ def verify_vs_pyjwt(rig: Rig) -> list[Row]:
             calls = [
                 (t, given(a), a.request.subject) for t, a in zip(_sign_all(rig, issued), actions, strict=True)
             ]
+            settle()  # The service indexes what it has just signed.
             return one_by_one(lambda call: verifier.verify(call[0], call[1], subject=call[2]), calls)
 
         return Meter("verifier", load, 64)

@@ -46,14 +46,21 @@ class Members(_Open, frozen=True):
 
 
 class Descriptor(msgspec.Struct, frozen=True, gc=False):
-    """A checked descriptor. Make one with `parse_descriptor`, and do not change its `value`."""
+    """A checked descriptor. Make one with `parse_descriptor`."""
 
     canonical: bytes
     digest: str
-    value: dict[str, Any]
+    # Of every top-level member, defined or not.
+    names: frozenset[str]
     members: Members
     expires: float | None
     confirmed_parameters: tuple[str, ...]
+
+    @property
+    def value(self) -> dict[str, Any]:
+        """A new copy as plain JSON data."""
+        value: dict[str, Any] = msgspec.json.decode(self.canonical)
+        return value
 
     @property
     def type(self) -> str:
@@ -70,7 +77,7 @@ class Descriptor(msgspec.Struct, frozen=True, gc=False):
     @property
     def digest_without_expiry(self) -> str:
         """Identifies the action for the rule that a denied action is not asked for again."""
-        if "expires" not in self.value:
+        if "expires" not in self.names:
             return self.digest
         return digest(canonical({name: item for name, item in self.value.items() if name != "expires"}))
 
@@ -84,14 +91,17 @@ _decode_members = msgspec.json.Decoder(Members).decode
 
 def parse_descriptor(data: ijson.Document) -> Descriptor:
     value, encoded = ijson.parse_canonical(data, MAX_DESCRIPTOR_BYTES)
+    names = frozenset(value if type(value) is dict else ())
+    # Let go at once, so that the next reader takes over memory that is still in the cache.
+    del value
     try:
         members = _decode_members(encoded)
     except msgspec.ValidationError as error:
-        raise _named_refusal(error, value) from None
+        raise _named_refusal(error, encoded) from None
     if len(members.parameters) > MAX_PARAMETERS:
         raise LimitError(f"more than the limit of {MAX_PARAMETERS:,} parameters", "parameters")
     expires = None if members.expires is None else parse_time(members.expires, "expires")
-    return Descriptor(encoded, digest(encoded), value, members, expires, _confirmed_names(members))
+    return Descriptor(encoded, digest(encoded), names, members, expires, _confirmed_names(members))
 
 
 def _confirmed_names(members: Members) -> tuple[str, ...]:
@@ -106,10 +116,10 @@ def _confirmed_names(members: Members) -> tuple[str, ...]:
     return tuple(names)
 
 
-def _named_refusal(error: msgspec.ValidationError, value: Any) -> InputError:
+def _named_refusal(error: msgspec.ValidationError, encoded: bytes) -> InputError:
     """msgspec does not say which parameter is at fault, so try them one by one."""
     if "$.parameters[...]" in str(error):
-        for name, parameter in value["parameters"].items():
+        for name, parameter in msgspec.json.decode(encoded)["parameters"].items():
             try:
                 msgspec.json.decode(msgspec.json.encode(parameter), type=Parameter)
             except msgspec.ValidationError as cause:

@@ -1,6 +1,7 @@
 """Confirmation evidence: the record of a decision, before a codec turns it into a token."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Literal, Self
 
 import msgspec
@@ -95,10 +96,16 @@ def parse_evidence(payload: bytes) -> Evidence:
         raise InputError("the payload is not canonical I-JSON")
     if len(payload) > MAX_STRING_BYTES:
         require_short_strings(evidence, "challenge", "audience", "subject")
-    parse_time(evidence.confirmed_at, "confirmed-at")
-    if not evidence.confirmed_at.endswith("Z"):
-        raise InputError("must be in UTC, ending in Z", "confirmed-at")
+    confirmed_time(evidence.confirmed_at)
     return evidence
+
+
+@lru_cache(1)  # A verifier asks right after `parse_evidence` has.
+def confirmed_time(confirmed_at: str) -> float:
+    time = parse_time(confirmed_at, "confirmed-at")
+    if not confirmed_at.endswith("Z"):
+        raise InputError("must be in UTC, ending in Z", "confirmed-at")
+    return time
 
 
 class Token(msgspec.Struct, frozen=True, gc=False):

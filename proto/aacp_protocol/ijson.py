@@ -102,11 +102,11 @@ def _quick_float(literal: str) -> int | float:
 
 _decode = msgspec.json.Decoder(float_hook=_quick_float).decode
 
-# In an outline every digit is "0", and whatever can come before a number is ":".
-_OUTLINE = bytes.maketrans(b"123456789,[", b"000000000::")
-_LONG_INTEGER = b":" + b"0" * 16
-_SQUARE = bytes.maketrans(b"{}", b"[]")
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+# In an outline every digit is "0" and every bracket is square.
+_OUTLINE = bytes.maketrans(b"123456789{}", b"000000000[]")
+_MANY_DIGITS = b"0" * 16
+_LONG_INTEGER = re.compile(rb"[:,\[]-?" + _MANY_DIGITS)
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]"'))
 
 
 def read_quickly(data: bytes) -> tuple[Any, bytes] | None:
@@ -116,7 +116,8 @@ def read_quickly(data: bytes) -> tuple[Any, bytes] | None:
         encoded = encode_sorted(value)
     except (ValueError, RecursionError):
         return None
-    if type(value) is not dict or _LONG_INTEGER in encoded.translate(_OUTLINE, b"-"):
+    outline = encoded.translate(_OUTLINE)
+    if type(value) is not dict or (_MANY_DIGITS in outline and _LONG_INTEGER.search(outline)):
         return None
     # msgspec drops a repeated member, and with it two quotation marks or more. Only the escape
     # \u0022, which comes out as \", could make up for them.
@@ -124,15 +125,16 @@ def read_quickly(data: bytes) -> tuple[Any, bytes] | None:
         return None
     if not encoded.isascii() and (has_noncharacter(encoded) or not order_is_canonical(encoded)):
         return None
-    return None if _is_too_deep(encoded) else (value, encoded)
+    # `replace` finds a byte several times as fast as `count`.
+    if len(outline) - len(outline.replace(b"[", b"")) > MAX_DEPTH and _is_too_deep(outline):
+        return None
+    return value, encoded
 
 
-def _is_too_deep(encoded: bytes) -> bool:
-    if 0x5C in encoded:
-        encoded = encoded.replace(rb"\\", b"").replace(rb"\"", b"")
-    structure = encoded.translate(_SQUARE, _NOT_STRUCTURE)
-    if structure.count(b"[") <= MAX_DEPTH:
-        return False
+def _is_too_deep(outline: bytes) -> bool:
+    if 0x5C in outline:
+        outline = outline.replace(rb"\\", b"").replace(rb"\"", b"")
+    structure = outline.translate(None, _NOT_STRUCTURE)
     brackets = b"".join(structure.replace(b'""', b"").split(b'"')[::2])
     for _ in range(MAX_DEPTH):
         # Each pass takes away the innermost level.

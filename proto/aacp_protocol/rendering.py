@@ -59,9 +59,9 @@ class Rendering(Message, frozen=True):
 
 def render(descriptor: Descriptor) -> Rendering:
     members = descriptor.members
-    rows = []
+    rows, parameters = [], members.parameters
     for name in descriptor.confirmed_parameters:
-        parameter = members.parameters[name]
+        parameter = parameters[name]
         hints = parameter.render
         value = _one_line(parameter.value)
         rows.append(
@@ -88,7 +88,7 @@ def _one_line(value: msgspec.Raw) -> str:
 
 
 def _details(descriptor: Descriptor) -> list[Detail]:
-    if _DEFINED_MEMBERS.issuperset(descriptor.value):
+    if descriptor.names <= _DEFINED_MEMBERS:
         return []
     return [
         Detail(name, _one_line(value))

@@ -44,7 +44,7 @@ ESCAPED_RANGES = (
 _TABLE = "".join(f"{chr(first)}-{chr(last)}" for first, last in ESCAPED_RANGES)
 _IN_TABLE = re.compile(f"[{_TABLE}]")
 _IN_TABLE_OR_BACKSLASH = re.compile(rf"[{_TABLE}\\]")
-_PLAIN_ASCII = bytes(range(0x20, 0x7F)).replace(b"\\", b"")
+_ASCII = bytes(range(0x80))
 
 DEFAULT_COLUMNS = 80
 _MARGIN = 17
@@ -66,8 +66,10 @@ def escape_json(json_text: str) -> str:
 
 def needs_escapes(json_bytes: bytes) -> bool:
     """Whether any string in this canonical JSON could be changed by `escape`."""
-    rest = json_bytes.translate(None, _PLAIN_ASCII)
-    return bool(rest) and _IN_TABLE_OR_BACKSLASH.search(rest.decode()) is not None
+    # Canonical JSON writes every other control with a backslash.
+    if 0x5C in json_bytes or 0x7F in json_bytes:
+        return True
+    return not json_bytes.isascii() and bool(_IN_TABLE.search(json_bytes.translate(None, _ASCII).decode()))
 
 
 def excerpt(name: str, length: int = 64) -> str:

@@ -1,4 +1,6 @@
 import base64
+import contextlib
+import itertools
 import hashlib
 import json
 import pickle
@@ -203,6 +205,18 @@ def test_base64url_has_one_spelling():
     for text in ("A", "AB", "AAB", "AA==", "AA=", "+/+/", "AA A", "AAA\n", "ÀÀÀÀ", "AAAAA"):
         with pytest.raises(InputError):
             unb64url(text)
+
+
+@pytest.mark.parametrize("start", [b"", b"AAAA" * 20], ids=["short", "long"])
+def test_base64url_decodes_only_what_it_writes(start):
+    accepted = 0
+    for ending in itertools.chain(*(itertools.product(b"AQB-_+/= \n\0\xff", repeat=n) for n in range(5))):
+        text = start + bytes(ending)
+        with contextlib.suppress(InputError):
+            assert b64url(unb64url(text)).encode() == text
+            accepted += 1
+    # Of the five letters, two may end a group of two or three.
+    assert accepted == 1 + 5 * 2 + 5**2 * 2 + 5**4
 
 
 def test_times():

@@ -4,7 +4,10 @@ import heapq
 import threading
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from aacp_client.verifier.state import Denial, IssuedRequest, PendingLimits
+from aacp_protocol.request import ConfirmationRequest
 
 _Deadlines = list[tuple[float, str]]
 
@@ -40,10 +43,8 @@ class MemoryState:
             issued = self._requests.get(request_id)
             if issued is None or issued.closed:
                 return False
-            self._requests[request_id] = IssuedRequest(
-                issued.request, issued.open_until, issued.keep_until, closed=True
-            )
-            self._release(request_id)
+            self._requests[request_id] = replace(issued, closed=True)
+            self._release(issued.request)
             if denial is not None:
                 self._denials.setdefault(denial.subject, {})[denial.action] = denial.denied_at
             return True
@@ -57,12 +58,12 @@ class MemoryState:
 
     def _expire(self, now: float) -> None:
         for request_id in _pop_due(self._open_until, now):
-            self._release(request_id)
+            self._release(self._requests[request_id].request)
         for request_id in _pop_due(self._keep_until, now):
             del self._requests[request_id]
 
-    def _release(self, request_id: str) -> None:
-        subject = self._requests[request_id].request.subject
+    def _release(self, request: ConfirmationRequest) -> None:
+        request_id, subject = request.request_id, request.subject
         pending = self._pending.get(subject)
         if pending and request_id in pending:
             pending.remove(request_id)

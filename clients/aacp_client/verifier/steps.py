@@ -24,9 +24,9 @@ from aacp_client.verifier.errors import (
 from aacp_client.verifier.policy import Rule
 from aacp_client.verifier.state import IssuedRequest
 from aacp_protocol.descriptor import Descriptor
-from aacp_protocol.encoding import digest, format_time, parse_time
+from aacp_protocol.encoding import digest, format_time
 from aacp_protocol.errors import InputError
-from aacp_protocol.evidence import Evidence
+from aacp_protocol.evidence import Evidence, confirmed_time
 from aacp_protocol.keys import verify_signature
 from aacp_protocol.rendering import render
 from aacp_protocol.request import ConfirmationRequest
@@ -66,18 +66,18 @@ class Expectation(msgspec.Struct, frozen=True, kw_only=True, gc=False):
 
 def authenticate(token: str | bytes | None, keys: KeySource, rule: Rule) -> Authentic:
     """Steps 1 and 2."""
-    if token is None or not trimmed(token):
-        raise AbsentEvidenceError("no evidence was presented; ask the user to confirm")
     try:
-        opened = open_token(token)
+        opened = open_token(token or "")
         key = _resolve(keys, opened.kid, None, rule)
         if opened.alg != key.jwk.alg:
             raise InvalidEvidenceError(f"the header's algorithm is not the key's, {key.jwk.alg}")
         if not verify_signature(key.jwk, opened.signing_input, opened.signature):
             raise InvalidEvidenceError("the signature does not hold")
         evidence = opened.evidence()
-        confirmed_at = parse_time(evidence.confirmed_at)
+        confirmed_at = confirmed_time(evidence.confirmed_at)
     except InputError as error:
+        if not (token and trimmed(token)):
+            raise AbsentEvidenceError("no evidence was presented; ask the user to confirm") from None
         raise InvalidEvidenceError(f"the token is not well formed: {error}") from error
     if not key.jwk.valid_at(confirmed_at):
         # The window that the source had at hand may be out of date.
