@@ -1,7 +1,7 @@
 import base64
 import contextlib
-import itertools
 import hashlib
+import itertools
 import json
 import pickle
 import random

@@ -93,13 +93,13 @@ def signing_function(config: TokenConfig, key: Any, mechanism: pkcs11.Mechanism)
     # CK_MECHANISM: its type, and no parameter.
     described = (number * 3)(mechanism, 0, 0)
     signature, length = ctypes.create_string_buffer(_SIGNATURE_ROOM), number()
-    length_pointer = ctypes.byref(length)
+    room, length_pointer = memoryview(signature), ctypes.byref(length)
 
     def directly(data: bytes) -> bytes:
         length.value = _SIGNATURE_ROOM
         if sign_init(session, described, handle) or sign(session, data, len(data), signature, length_pointer):
             return by_library(data)
-        return signature.raw[: length.value]
+        return room[: length.value].tobytes()
 
     return directly
 

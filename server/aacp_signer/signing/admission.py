@@ -108,8 +108,7 @@ def admit(message: pb.SignEvidenceRequest, caller: Caller, policy: Policy, now: 
     request_id = request_id_bytes(request.request_id)
     item = Item(caller, name, request, request_id, inputs, None, decision, context, rendering_digest, format)
     try:
-        grant, issuer = require_front_end(policy, caller, name, request)
-        require_authentication(grant, context.method, context.loa)
+        issuer = _require_scope(policy, caller, name, request.audience, context)
         if request.lifetime > issuer.max_lifetime:
             explanation = f"The issuer allows at most {issuer.max_lifetime:.0f} seconds."
             raise RefusalError(Reason.LIFETIME_TOO_LONG, explanation, "request_json.lifetime")
@@ -122,14 +121,20 @@ def admit(message: pb.SignEvidenceRequest, caller: Caller, policy: Policy, now: 
     return item
 
 
-def require_front_end(
-    policy: Policy, caller: Caller, name: str, request: ConfirmationRequest
-) -> tuple[Grant, Issuer]:
+def require_front_end(policy: Policy, caller: Caller, name: str, audience: str) -> tuple[Grant, Issuer]:
     grant = policy.require(caller, name, "front-end")
     if name not in policy.config.issuers:
         raise RefusalError(Reason.UNKNOWN_ISSUER, field="issuer")
-    require_audience(grant, request.audience)
+    require_audience(grant, audience)
     return grant, policy.config.issuers[name]
+
+
+# A policy never changes: a reload makes a new one.
+@lru_cache(256)
+def _require_scope(policy: Policy, caller: Caller, name: str, audience: str, context: AuthContext) -> Issuer:
+    grant, issuer = require_front_end(policy, caller, name, audience)
+    require_authentication(grant, context.method, context.loa)
+    return issuer
 
 
 @lru_cache(256)

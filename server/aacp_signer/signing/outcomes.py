@@ -36,7 +36,7 @@ def report_unobtainable(
     issuer, request_id = policy.issuer_name(message.issuer), request_id_bytes(request.request_id)
     claim = Claim(caller, issuer, request, request_id, input_hash(caller, request, reason), None)
     try:
-        require_front_end(policy, caller, issuer, request)
+        require_front_end(policy, caller, issuer, request.audience)
     except RefusalError as refusal:
         claim.refusal = detached(refusal)
     clock_mark = store.clock_mark()

@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -23,33 +24,57 @@ from aacp_signer.store.sqlite_file import SqliteFile
 Row = tuple[Any, ...]
 
 _MIN_FREE_BYTES = 16 << 20
+_ROWS_PER_INSERT = 64
 _MIGRATION_LOCK = 0x41414350
 # Given a password with a bare "@" or "/", libpq takes a part of it for the host, which errors then quote.
 _UNAMBIGUOUS_URL = re.compile(r"postgres(ql)?://([^@/]*@)?[^@?]*(\?.*)?")
 
 
 class Database(ABC):
-    engine: sa.Engine
     # The database server's time in epoch seconds, or null where it shares our clock.
     clock: sa.ColumnElement[Any]
+
+    def __init__(self, engine: sa.Engine) -> None:
+        self.engine = engine
+        self._driver_error: type[Exception] = engine.dialect.loaded_dbapi.Error
+        # The connection used last. A trip through the pool costs as much as a small commit's statements.
+        self._kept: list[sa.Connection] = []
 
     @contextmanager
     def transaction(self, *, write: bool) -> Iterator[sa.Connection]:
         """Commits on leaving. After `STORE_UNAVAILABLE` the commit may or may not have happened."""
         try:
-            with self._writer_queue() if write else nullcontext(), self.engine.begin() as connection:
+            with self._writer_queue() if write else nullcontext():
+                connection = self._take_connection()
                 try:
                     self._begin(connection, write=write)
                     yield connection
-                except self.engine.dialect.loaded_dbapi.Error:
-                    # It came from the driver directly, so the pool does not know of it.
-                    connection.invalidate()
+                    # SQLAlchemy knows of the transaction only if it has run a statement in it.
+                    (connection if connection.in_transaction() else driver(connection)).commit()
+                except BaseException as error:
+                    if isinstance(error, sa.exc.DBAPIError | self._driver_error):
+                        connection.invalidate()
+                    # The pool rolls back.
+                    connection.close()
                     raise
-        except (sa.exc.DBAPIError, sa.exc.TimeoutError, self.engine.dialect.loaded_dbapi.Error) as error:
+            self._keep(connection)
+        except (sa.exc.DBAPIError, sa.exc.TimeoutError, self._driver_error) as error:
             cause = str(getattr(error, "orig", error)).partition("\n")[0]
             raise _unavailable(cause) from error
         except OSError as error:
             raise _unavailable(error.strerror or type(error).__name__) from error
+
+    def _take_connection(self) -> sa.Connection:
+        try:
+            return self._kept.pop()
+        except IndexError:
+            return self.engine.connect()
+
+    def _keep(self, connection: sa.Connection) -> None:
+        if self._kept:
+            connection.close()
+        else:
+            self._kept.append(connection)
 
     def run(
         self, connection: sa.Connection, statement: sa.ClauseElement, values: Mapping[str, object]
@@ -76,6 +101,8 @@ class Database(ABC):
         settings = config.Config()
         settings.set_main_option("script_location", "aacp_signer.store:migrations")
         with self.transaction(write=True) as connection:
+            # Otherwise Alembic would commit on its own.
+            connection.begin()
             self.lock_schema(connection)
             settings.attributes["connection"] = connection
             try:
@@ -84,6 +111,8 @@ class Database(ABC):
                 raise SetupError(f"the store was written by a newer aacp-signer ({error})") from error
 
     def close(self) -> None:
+        while self._kept:
+            self._kept.pop().close()
         self.engine.dispose()
 
     def _writer_queue(self) -> AbstractContextManager[None]:
@@ -141,8 +170,14 @@ class Sqlite(Database):
         self._lock_path = Path(f"{path}.lock")
         self._inode = path.stat().st_ino
         self.shared_lock: BinaryIO | None = None
-        self.engine = sa.create_engine(
-            "sqlite://", creator=self._connect, poolclass=sa.QueuePool, max_overflow=-1, pool_use_lifo=True
+        super().__init__(
+            sa.create_engine(
+                "sqlite://",
+                creator=self._connect,
+                poolclass=sa.QueuePool,
+                max_overflow=-1,
+                pool_use_lifo=True,
+            )
         )
 
     def close(self) -> None:
@@ -174,8 +209,19 @@ class Sqlite(Database):
             raise _unavailable("its disk is full")
 
     def insert_many(self, connection: sa.Connection, table: sa.Table, rows: Sequence[Row]) -> None:
-        marks = ",".join("?" * len(table.columns))
-        driver(connection).executemany(f"INSERT INTO {table.name} VALUES ({marks})", rows)
+        # Many rows in a statement are quicker than `executemany`. A few sizes keep the statements prepared.
+        execute, start = driver(connection).execute, 0
+        while left := len(rows) - start:
+            count = min(1 << (left.bit_length() - 1), _ROWS_PER_INSERT)
+            execute(_insert(table, count), [*chain.from_iterable(rows[start : start + count])])
+            start += count
+
+
+@lru_cache(128)
+def _insert(table: sa.Table, count: int) -> str:
+    row = f"({','.join('?' * len(table.columns))})"
+    # OR FAIL spares SQLite a journal for the statement. A failure ends the whole transaction anyway.
+    return f"INSERT OR FAIL INTO {table.name} VALUES {','.join([row] * count)}"
 
 
 class Postgres(Database):
@@ -207,8 +253,14 @@ class Postgres(Database):
             "keepalives_interval": 1,
         }
         self._parameters: dict[str, Any] = defaults | {"application_name": "aacp-signer"} | given
-        self.engine = sa.create_engine(
-            "postgresql+psycopg://", creator=self._connect, pool_size=4, max_overflow=12, pool_use_lifo=True
+        super().__init__(
+            sa.create_engine(
+                "postgresql+psycopg://",
+                creator=self._connect,
+                pool_size=4,
+                max_overflow=12,
+                pool_use_lifo=True,
+            )
         )
 
     def _connect(self) -> Any:

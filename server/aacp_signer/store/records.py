@@ -1,10 +1,11 @@
 """What the store holds about keys and callers, as plain values."""
 
-import hmac
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Literal
 
 import msgspec
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.hmac import HMAC
 
 from aacp_protocol.encoding import b64url
 from aacp_protocol.keys import Jwk
@@ -29,7 +30,15 @@ class Deployment(msgspec.Struct, frozen=True):
 
     def subject_hash(self, subject: str) -> str:
         """Keyed, because subjects are easy to guess and the log is handed to auditors."""
-        return b64url(hmac.digest(self.subject_key, subject.encode(), "sha256"))
+        mac = _keyed(self.subject_key).copy()
+        mac.update(subject.encode())
+        return b64url(mac.finalize())
+
+
+@lru_cache(1)
+def _keyed(key: bytes) -> HMAC:
+    """Copying it takes a third of the time that keying a new one does."""
+    return HMAC(key, SHA256())
 
 
 class IssuerRecord(msgspec.Struct, frozen=True):
