@@ -62,7 +62,7 @@ class SignerService:
                 above = (
                     n for n, item in enumerate(messages) if not self._within_rate(call.caller, item.issuer)
                 )
-                call = call._replace(throttled=frozenset(above))
+                call.throttled = frozenset(above)
         reply = await replica.dispatcher.submit(call, max(items, 1))
         if isinstance(reply, RefusalError):
             raise detached(reply)

@@ -1,9 +1,9 @@
 """Runs a group of signing calls, bytes in and bytes out, so that the front need not decode them."""
 
-from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TypeVar
 
+import msgspec
 from google.protobuf.message import DecodeError
 
 from aacp_protocol.entries import SignatureEntry
@@ -15,8 +15,13 @@ from aacp_signer.signing.ledger import Closed, Result
 from aacp_signer.signing.pipeline import Pipeline
 from aacp_signer.store.store import Store
 
+T = TypeVar("T")
 
-class Call(NamedTuple):
+_THROTTLED = RefusalError(Reason.RATE_LIMITED)
+
+
+# Structs and plain dicts, since they cross to a worker and back several times as fast as Python classes.
+class Call(msgspec.Struct, gc=False):
     """A serialized SignEvidenceRequest or BatchSignEvidenceRequest."""
 
     caller: Caller
@@ -26,15 +31,15 @@ class Call(NamedTuple):
     throttled: frozenset[int] = frozenset()
 
 
-class Answers(NamedTuple):
+class Answers(msgspec.Struct, gc=False):
     # For each call, its serialized response or why it failed as a whole.
     replies: list[bytes | RefusalError]
     # Seconds by stage.
     timings: dict[str, float]
     # By issuer, and by decision or "repeated".
-    signed: Counter[tuple[str, str]]
+    signed: dict[tuple[str, str], int] = {}
     # Items refused inside a batch.
-    refused: Counter[tuple[Caller, Reason]]
+    refused: dict[tuple[Caller, Reason], int] = {}
 
 
 def run_group(calls: Sequence[Call], policy: Policy, store: Store, token: Token | None) -> Answers:
@@ -50,13 +55,12 @@ def run_group(calls: Sequence[Call], policy: Policy, store: Store, token: Token 
             ]
         )
     )
-    answers = Answers([], pipeline.timings, Counter(), Counter())
-    throttled = RefusalError(Reason.RATE_LIMITED)
+    answers = Answers([], pipeline.timings)
     for call, messages in zip(calls, decoded, strict=True):
         if messages is None:
             answers.replies.append(undecodable())
         else:
-            own = [throttled if n in call.throttled else next(results) for n in range(len(messages))]
+            own = [_THROTTLED if n in call.throttled else next(results) for n in range(len(messages))]
             answers.replies.append(_reply(call, own, answers))
     return answers
 
@@ -83,11 +87,15 @@ def _reply(call: Call, results: list[Result], answers: Answers) -> bytes | Refus
     for result in results:
         if isinstance(result, RefusalError):
             add(refusal=_refusal(result))
-            answers.refused[call.caller, result.reason] += 1
+            _count(answers.refused, (call.caller, result.reason))
         else:
-            entry = fill_signed(add().signed, result)
-            answers.signed[entry.issuer, entry.decision if result.fresh else "repeated"] += 1
-    return (response if call.batch else response.results[0].signed).SerializeToString()
+            entry = fill_signed(signed := add().signed, result)
+            _count(answers.signed, (entry.issuer, entry.decision if result.fresh else "repeated"))
+    return (response if call.batch else signed).SerializeToString()
+
+
+def _count(counts: dict[T, int], key: T) -> None:
+    counts[key] = counts.get(key, 0) + 1
 
 
 def fill_signed(message: pb.SignEvidenceResponse, closed: Closed) -> SignatureEntry:
