@@ -58,7 +58,17 @@ class ConfirmationRequest(Message, frozen=True):
         return (self.channel and self.channel.min_loa) or 0
 
 
+_decode = msgspec.json.Decoder(ConfirmationRequest).decode
+
+
 def parse_request(data: ijson.Document) -> ConfirmationRequest:
+    # Most requests arrive as `canonical` wrote them, which no repeated member or odd number survives.
+    if isinstance(data, bytes) and len(data) <= MAX_STRING_BYTES:
+        try:
+            if (request := _decode(data)).canonical() == data and not ijson.has_noncharacter(data):
+                return request
+        except ValueError:
+            pass
     value, encoded = ijson.parse_canonical(data, MAX_REQUEST_BYTES)
     request = convert(value, ConfirmationRequest)
     if len(encoded) > MAX_STRING_BYTES:

@@ -156,6 +156,35 @@ def test_a_bad_request_is_refused_by_field(change, field):
     assert "\\A" not in refusal.value.message
 
 
+def test_a_canonical_request_is_judged_like_any_other():
+    def outcome(document):
+        try:
+            return parse_request(document)
+        except InputError as refusal:
+            return refusal.field
+
+    rng, outcomes = random.Random(5), []
+    full = rfc8785.dumps(REQUEST | {"handoff-digests": ["A" * 43], "channel": {"min-loa": 3}})
+    fragments = [
+        b"null",
+        b".0",
+        b"e0",
+        b'"subject":"x",',
+        "\uffff".encode(),
+        b"\\u0041",
+        b"\xed\xa0\x80",
+        b"-",
+    ]
+    for _ in range(4000):
+        document = mutated(rng, full, fragments)
+        outcomes.append(outcome(document))
+        # White space sends it down the general path.
+        assert outcomes[-1] == outcome(b" " + document)
+    assert sum(not isinstance(each, str) for each in outcomes) > 50
+    for inserted in ('","subject":"x', "\uffff", "\ufdd0"):
+        assert outcome(full.replace(b'"subject":"', b'"subject":"x' + inserted.encode())) == "subject"
+
+
 def test_request_strings_are_limited_in_bytes():
     assert parse_request(REQUEST | {"subject": "é" * 1024}).subject == "é" * 1024
     for change in ({"subject": "é" * 1025}, {"challenge": "A" * 2052}, {"handoff-digests": ["A" * 43] * 33}):
