@@ -1,8 +1,9 @@
 """How callers drive the service. Every call has a fresh request-id, and every reply is checked."""
 
 import asyncio
+import os
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -52,7 +53,7 @@ async def sign_calls(client: AsyncSignerClient, count: int, in_flight: int = IN_
 
 
 async def batches(client: AsyncSignerClient, count: int, size: int) -> Sample:
-    """BatchSignEvidence with requests that are already encoded, as h2load's are."""
+    """BatchSignEvidence from Python, with requests that are already encoded."""
 
     async def send(batch: bytes) -> None:
         reply = await client.call(EncodedBatchStub, "BatchSignEvidence", batch, timeout=60)
@@ -60,20 +61,36 @@ async def batches(client: AsyncSignerClient, count: int, size: int) -> Sample:
         if refusals or not reply.results:
             raise RuntimeError(f"the service did not sign the whole batch: {refusals[:1]}")
 
-    sizes = (min(size, count - start) for start in range(0, count, size))
-    encoded = (b"".join(map(inputs.encode, inputs.decisions(each))) for each in sizes)
-    return await _drive(send, encoded, BATCHES_IN_FLIGHT)
+    return await _drive(send, _encoded(count, size), BATCHES_IN_FLIGHT)
 
 
 def unary_calls(profile: Profile, scratch: Path, count: int, in_flight: int = IN_FLIGHT) -> Sample:
     """SignEvidence from a client in C that knows only HTTP/2."""
+    singles = (BatchSignEvidenceRequest.FromString(batch).requests[0] for batch in _encoded(count, 1))
+    return _from_c(profile, scratch, "SignEvidence", (one.SerializeToString() for one in singles), in_flight)
+
+
+def batches_from_c(profile: Profile, scratch: Path, count: int, size: int) -> Sample:
+    """BatchSignEvidence from the same client. It reads each call's status, and not its items'."""
+    return _from_c(profile, scratch, "BatchSignEvidence", _encoded(count, size), BATCHES_IN_FLIGHT)
+
+
+def _encoded(count: int, size: int) -> Iterator[bytes]:
+    for start in range(0, count, size):
+        yield b"".join(map(inputs.encode, inputs.decisions(min(size, count - start))))
+
+
+def _from_c(
+    profile: Profile, scratch: Path, method: str, messages: Iterable[bytes], in_flight: int
+) -> Sample:
     with open(scratch / "messages", "wb") as file:
-        for item in inputs.decisions(count):
-            message = BatchSignEvidenceRequest.FromString(inputs.encode(item)).requests[0].SerializeToString()
-            file.write(len(message).to_bytes(5) + message)
+        file.writelines(len(message).to_bytes(5) + message for message in messages)
+        # Or the disk would be writing this file while the service waits for its own.
+        file.flush()
+        os.fsync(file)
     port = split_address(profile.addresses[0])[1]
     tls = map(str, (profile.ca, profile.certificate, profile.key))
-    method = "/aacp_protocol.v1.SignerService/SignEvidence"
-    report = output_of(unary_client(scratch), port, *tls, method, in_flight, file.name)
+    path = f"/aacp_protocol.v1.SignerService/{method}"
+    report = output_of(unary_client(scratch), port, *tls, path, in_flight, file.name)
     seconds, *latencies = map(float, report.split())
     return Sample(seconds, latencies)

@@ -8,13 +8,15 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, TypeVar
 
+import httpx
 import psutil
 import uvloop
+from prometheus_client.parser import text_string_to_metric_families
 
 from aacp_client.signer import AsyncSignerClient
 from aacp_signer.config import Config, load_config
 from bench import loads
-from bench.measure import Meter, Plan
+from bench.measure import Meter, Plan, Sample
 from bench.vault import Vault, running_vault
 from tests.harness import Deployment
 
@@ -29,6 +31,7 @@ class Rig(ExitStack):
         self.plan = plan
         self.scratch = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="bench-")))
         self._runner = self.enter_context(asyncio.Runner(loop_factory=uvloop.new_event_loop))
+        self.http = self.enter_context(httpx.Client(trust_env=False))
 
     def run(self, coroutine: Coroutine[Any, Any, _T]) -> _T:
         return self._runner.run(coroutine)
@@ -72,9 +75,21 @@ class Service:
 
     def batches(self) -> Meter:
         size = self._rig.plan.batch_size
-        return Meter(
-            f"batches of {size}", lambda count: self._rig.run(loads.batches(self.client, count, size)), size
-        )
+
+        def load(count: int) -> Sample:
+            before = self._confirmations()
+            sample = loads.batches_from_c(self.client.profile, self._rig.scratch, count, size)
+            if (signed := self._confirmations() - before) != count:
+                raise RuntimeError(f"the service signed {signed} of {count} decisions")
+            return sample
+
+        return Meter(f"batches of {size}", load, size)
+
+    def _confirmations(self) -> float:
+        """Fresh ones: the service counts retries apart."""
+        page = self._rig.http.get(f"{self.deployment.ops_url}/metrics").raise_for_status().text
+        samples = (sample for family in text_string_to_metric_families(page) for sample in family.samples)
+        return sum(sample.value for sample in samples if sample.labels.get("decision") == "confirmed")
 
     def unary_calls(self, in_flight: int = loads.IN_FLIGHT) -> Meter:
         return Meter(
