@@ -1,6 +1,7 @@
 """KeyService."""
 
 import asyncio
+from functools import lru_cache
 
 from aacp_protocol.canonical import encode_sorted
 from aacp_protocol.keys import encode_jwks
@@ -122,6 +123,7 @@ def _active_kid(state: State, issuer: str) -> str:
     return state.active[issuer].kid if issuer in state.active else ""
 
 
+@lru_cache(16_384)  # Building one takes twenty times as long as copying it into a reply.
 def _key(key: KeyRecord) -> pb.Key:
     jwk, revoked = key.jwk, key.jwk.revoked
     reason = revoked.reason if revoked else "unspecified"

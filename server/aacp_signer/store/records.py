@@ -1,5 +1,6 @@
 """What the store holds about keys and callers, as plain values."""
 
+from collections import defaultdict
 from functools import cached_property, lru_cache
 from typing import Literal
 
@@ -145,7 +146,15 @@ class State(msgspec.Struct, frozen=True, dict=True):
         return self.issuers[name]
 
     def keys_of(self, issuer: str, state: KeyState | None = None) -> list[KeyRecord]:
-        return [key for key in self.keys.values() if key.issuer == issuer and state in (None, key.state)]
+        return list(self._key_lists.get((issuer, state), ()))
+
+    @cached_property
+    def _key_lists(self) -> dict[tuple[str, KeyState | None], list[KeyRecord]]:
+        lists: dict[tuple[str, KeyState | None], list[KeyRecord]] = defaultdict(list)
+        for key in self.keys.values():
+            lists[key.issuer, None].append(key)
+            lists[key.issuer, key.state].append(key)
+        return lists
 
     def history_lags(self, issuer: str) -> bool:
         history = self.histories.get(issuer)

@@ -3,7 +3,7 @@
 import secrets
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -45,6 +45,9 @@ _NOTE_USE = (
     .where(_keys.kid == sa.bindparam("used"), _keys.last_used < sa.bindparam("at"))
     .values(last_used=sa.bindparam("at"))
 )
+_ALL_KEYS = sa.select(
+    *(sa.cast(_keys.jwk, sa.Text) if name == "jwk" else _keys[name] for name in KeyRecord.__struct_fields__)
+).order_by(_keys.position)
 # Look-ups come in a few sizes, so that the databases can keep each statement prepared.
 _LOOKUP_SIZES = (1, 4, 16, 32, 64, 128, 256)
 _ID_NAMES = [f"id{number}" for number in range(_LOOKUP_SIZES[-1])]
@@ -57,6 +60,14 @@ def _find_outcomes(size: int) -> sa.ClauseElement:
         .outerjoin(tables.entries, _entries.log_index == _outcomes.log_index)
         .where(_outcomes.request_id.in_([sa.bindparam(name) for name in _ID_NAMES[:size]]))
     )
+
+
+# Keys are kept for good and read again after every change, which alters one or two of them.
+@lru_cache(16_384)
+def _key_record(row: Row) -> KeyRecord:
+    values = dict(zip(KeyRecord.__struct_fields__, row, strict=True))
+    values.update(jwk=msgspec.json.decode(values["jwk"]), adopted=bool(values["adopted"]))
+    return convert(values, KeyRecord)
 
 
 class Outcome(NamedTuple):
@@ -94,7 +105,9 @@ class Transaction:
             deployment=deployment,
             issuers={issuer.name: issuer for issuer in self._load(IssuerRecord)},
             histories={history.issuer: history for history in self._load(History)},
-            keys={key.kid: key for key in self._load(KeyRecord, _keys.position)},
+            keys={
+                key.kid: key for key in map(_key_record, self.database.run(self.connection, _ALL_KEYS, {}))
+            },
             trust_keys=self._load(TrustKeyRecord, tables.trust_keys.c.position),
             intents=self._load(KeyIntent),
             suspensions={s.caller: s for s in self._load(Suspension, tables.suspensions.c.suspended_at)},
