@@ -32,7 +32,7 @@ def raw_session(directory: Path, module: Path) -> Iterator[tuple[Load, Load]]:
 
 def _sign(directory: Path, module: Path, by_library: bool, count: int) -> Sample:
     config, key = _key(directory, module)
-    sign = signing_function(config, key, Mechanism.ECDSA)
+    sign = signing_function(config, key.session, key.handle, Mechanism.ECDSA, lambda: key)
     if by_library:
         sign = functools.partial(key.sign, mechanism=Mechanism.ECDSA)
     return Sample(one_by_one(sign, (os.urandom(32) for _ in range(count))).seconds)

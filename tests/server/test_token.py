@@ -4,6 +4,7 @@ import multiprocessing
 import re
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import pkcs11
 import pytest
@@ -101,6 +102,23 @@ def threads_share_the_sessions(config):
         list(threads.map(work, range(8)))
 
 
+def one_search_serves_every_session(config):
+    token = opened(config, sessions=4)
+    old = token.generate("a", "ES256")
+    with mock.patch.object(objects, "find", wraps=objects.find) as find:
+        for _ in range(8):
+            token.sign(old.label, old.jwk, [b"message"])
+    assert find.call_count == 1
+    # No session goes on using the handle for the label's next key, or for the old one.
+    token.destroy(old.label, old.serial)
+    new = token.generate("a", "ES256")
+    for _ in range(4):
+        with pytest.raises(KeyMissingError):
+            token.sign(old.label, old.jwk, [b"message"])
+    for _ in range(4):
+        assert verify_signature(new.jwk, b"message", *token.sign(new.label, new.jwk, [b"message"]))
+
+
 @pytest.mark.parametrize(
     "case",
     [
@@ -109,6 +127,7 @@ def threads_share_the_sessions(config):
         a_signature_by_another_key_is_never_released,
         a_key_is_gone_only_when_the_token_proves_it,
         threads_share_the_sessions,
+        one_search_serves_every_session,
     ],
 )
 def test_on_the_token(config, case):

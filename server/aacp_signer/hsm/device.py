@@ -9,10 +9,11 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from hashlib import sha256
 from operator import sub
 from pathlib import Path
+from typing import Any
 
 import pkcs11
 from pkcs11 import ObjectClass
@@ -47,6 +48,7 @@ _REFUSALS = (
 _SLOW_SIGNATURE = 0.0005
 # Making a key may take this many call timeouts.
 _GENERATION_PATIENCE = 6
+_SIGNERS_PER_SESSION = 1024
 
 
 class _Session:
@@ -88,6 +90,8 @@ class Pkcs11Token:
         self._threads = ThreadPoolExecutor(sessions, thread_name_prefix="session")
         self._signature_time = 0.0
         self._lost: set[str] = set()
+        # By label. A handle serves all of a process's sessions, and a search can cost a hundred signatures.
+        self._handles: dict[str, int] = {}
 
     def close(self) -> None:
         self._threads.shutdown()
@@ -126,6 +130,7 @@ class Pkcs11Token:
                     raise KeyMissingError(f"the key labelled {label!r} is not the registered key {jwk.kid}")
         except KeyMissingError:
             self._lost.add(label)
+            self._handles.pop(label, None)
             for held in self._sessions:
                 held.signers.pop(label, None)
             raise
@@ -134,7 +139,7 @@ class Pkcs11Token:
     def _sign_on_one_session(self, label: str, jwk: Jwk, inputs: Sequence[bytes]) -> list[bytes]:
         timeout = self._config.call_timeout
         with self._session() as held:
-            sign = held.signers.get(label) or self._find_key(held, label, jwk.alg)
+            sign = held.signers.get(label) or self._new_signer(held, label, jwk.alg)
             signatures, times = [], [time.monotonic()]
             try:
                 for data in inputs:
@@ -148,15 +153,21 @@ class Pkcs11Token:
         self._signature_time = min(quickest, self._signature_time + quickest / 16)
         return signatures
 
-    def _find_key(self, held: _Session, label: str, algorithm: Algorithm) -> Callable[[bytes], bytes]:
+    def _new_signer(self, held: _Session, label: str, algorithm: Algorithm) -> Callable[[bytes], bytes]:
+        find = cache(partial(self._find_key, held, label))
+        handle = self._handles[label] = self._handles.get(label) or find().handle
+        if len(held.signers) >= _SIGNERS_PER_SESSION:
+            held.signers.clear()
+        mechanism = objects.CURVES[algorithm].signing
+        sign = held.signers[label] = signing_function(self._config, held.session, handle, mechanism, find)
+        return sign
+
+    def _find_key(self, held: _Session, label: str) -> Any:
         with self._exclusive(held):
             key = objects.find_one(held.session, ObjectClass.PRIVATE_KEY, label)
         if not isinstance(key, pkcs11.SignMixin):
             raise KeyMissingError(f"the key {label!r} may not sign")
-        if len(held.signers) >= 256:
-            held.signers.clear()
-        sign = held.signers[label] = signing_function(self._config, key, objects.CURVES[algorithm].signing)
-        return sign
+        return key
 
     def generate(self, label: str, algorithm: Algorithm) -> TokenKey:
         with self._session() as held, self._exclusive(held, _GENERATION_PATIENCE):
@@ -216,6 +227,8 @@ class Pkcs11Token:
 
     @contextmanager
     def _exclusive(self, held: _Session, patience: int = 1) -> Iterator[None]:
+        # Waiting for another process is no call to the token.
+        held.deadline = None
         with self._lock():
             held.deadline = time.monotonic() + patience * self._config.call_timeout
             yield

@@ -3,7 +3,7 @@
 import ctypes
 import os
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -71,25 +71,27 @@ def _function_list(path: Path) -> int:
     return pointer.value or 0
 
 
+@cache
 def _function(functions: int, position: int, *argument_types: Any) -> Any:
     address = ctypes.cast(functions, ctypes.POINTER(ctypes.c_void_p))[position]
     return ctypes.CFUNCTYPE(ctypes.c_ulong, *argument_types)(address)
 
 
-def signing_function(config: TokenConfig, key: Any, mechanism: pkcs11.Mechanism) -> Callable[[bytes], bytes]:
-    """Signs with `key` on its session, which the caller must hold alone.
+def signing_function(
+    config: TokenConfig, on: Any, key_handle: int, mechanism: pkcs11.Mechanism, find: Callable[[], Any]
+) -> Callable[[bytes], bytes]:
+    """Signs on a session that the caller must hold alone. `find` gives the key as an object of that session.
 
     python-pkcs11 makes three calls for a signature where two will do, and costs a fifth more than SoftHSM
     itself. So it is used only for modules whose functions we cannot reach, and to name an error.
     """
-    by_library: Callable[[bytes], bytes] = partial(key.sign, mechanism=mechanism)
     functions = _functions.get(config.module.resolve())
     if functions is None:
-        return by_library
+        return partial(find().sign, mechanism=mechanism)
     number, pointer = ctypes.c_ulong, ctypes.c_void_p
     sign_init = _function(functions, _C_SIGN_INIT, number, pointer, number)
     sign = _function(functions, _C_SIGN, number, ctypes.c_char_p, number, pointer, pointer)
-    session, handle = number(key.session.handle), number(key.handle)
+    session, handle = number(on.handle), number(key_handle)
     # CK_MECHANISM: its type, and no parameter.
     described = (number * 3)(mechanism, 0, 0)
     signature, length = ctypes.create_string_buffer(_SIGNATURE_ROOM), number()
@@ -98,7 +100,7 @@ def signing_function(config: TokenConfig, key: Any, mechanism: pkcs11.Mechanism)
     def directly(data: bytes) -> bytes:
         length.value = _SIGNATURE_ROOM
         if sign_init(session, described, handle) or sign(session, data, len(data), signature, length_pointer):
-            return by_library(data)
+            return bytes(find().sign(data, mechanism=mechanism))
         return room[: length.value].tobytes()
 
     return directly
