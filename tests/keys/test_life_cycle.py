@@ -206,6 +206,21 @@ def test_a_fingerprint_is_read_as_tools_print_it(spelling):
         parse_caller(spelling.format("ab" * 20))
 
 
+def test_a_revocation_is_reported_before_a_slow_token_has_replaced_every_key(make_world):
+    world = make_world({"issuers": {"shop": {"url": "https://shop.example"}}})
+
+    def dawdle():
+        world.now += 11
+
+    generate = world.token.generate
+    world.token.generate = lambda *arguments: dawdle() or generate(*arguments)
+    revoked = world.keys.revoke([BANK, "shop"], None, "compromised", None, OPERATOR)
+    assert len(revoked) == 4 and not any(map(world.state.history_lags, [BANK, "shop"]))
+    assert list(world.state.active) == [BANK]
+    world.tick()
+    assert sorted(world.state.active) == [BANK, "shop"]
+
+
 def test_revocation_commits_while_the_token_is_down_and_the_outage_leaves_no_litter(world):
     first, (second,) = world.active, world.prepared
     world.token.down = True

@@ -25,6 +25,8 @@ SCHEDULE = "schedule"
 
 # Seconds before the timer asks again for something that the token refused.
 _REFUSAL_PAUSE = 30
+# Seconds that an operator waits for new keys before hearing that a change holds. The timer makes the rest.
+_REPLENISHING = 10
 
 
 def _replacements(
@@ -251,8 +253,10 @@ class KeyManager:
 
     def _replenish(self, issuers: list[str], actor: str) -> None:
         """Publish a change, then replace the keys that it took away, as far as the tokens allow."""
-        state = self.acknowledge(*issuers)
+        state, began = self.acknowledge(*issuers), self.store.clock()
         for issuer in issuers:
+            if self.store.clock() - began > _REPLENISHING:
+                break
             if state.issuers[issuer].in_use and not schedule.is_manual(state, issuer):
                 with suppress(TokenError):
                     self._advance(issuer, actor)
