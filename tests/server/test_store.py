@@ -177,6 +177,43 @@ def test_a_log_that_shrinks_under_one_process_halts_all(store, connect):
         assert caught.value.reason is Reason.STORE_RESTORED
 
 
+@pytest.mark.parametrize("store_settings", ["postgres"], indirect=True)
+def test_only_the_operator_is_told_where_the_database_is(config):
+    url = config.store.url.rpartition("/")[0] + "/secret_name"
+    with closing(Store(Postgres(url))) as absent, pytest.raises(RefusalError) as caught:
+        absent.state()
+    assert caught.value.reason is Reason.STORE_UNAVAILABLE
+    assert caught.value.message == "The store cannot be reached."
+    assert "secret_name" in str(caught.value)
+
+
+def test_a_failed_transaction_leaves_nothing_for_the_next_on_its_connection(store):
+    with store.read() as transaction:
+        size = transaction.head.size
+    for by_sqlalchemy in (False, True):
+        with pytest.raises(ZeroDivisionError), store.write() as transaction:
+            transaction.append(beat())
+            if by_sqlalchemy:
+                transaction.leaf_hash(size)
+            raise ZeroDivisionError
+        # The same index twice, which fails after the statement's first row is in.
+        with pytest.raises(RefusalError), store.write() as transaction:
+            transaction.append_rows([(size, b"body", b"hash")] * 2)
+        with store.write() as transaction:
+            assert (transaction.head.size, transaction.leaf_hash(size)) == (size, None)
+
+
+def test_any_number_of_rows_is_inserted_whole(store):
+    with store.write() as transaction:
+        first = transaction.head.size
+        for count in (1, 2, 3, 63, 64, 65, 200):
+            start = transaction.head.size
+            transaction.append_rows([(n, b"%d" % n, b"hash") for n in range(start, start + count)])
+    with store.read() as transaction:
+        rows = transaction.connection.execute(tables.entries.select().order_by("log_index")).all()
+    assert rows[first:] == [(n, b"%d" % n, b"hash") for n in range(first, first + 398)]
+
+
 def test_commits_are_synchronous_whatever_the_servers_default(config, store):
     with store.write() as transaction:
         run = transaction.connection.exec_driver_sql

@@ -144,6 +144,14 @@ def _unavailable(cause: str) -> RefusalError:
     return RefusalError(Reason.STORE_UNAVAILABLE, f"The store failed ({cause}). Retry the call unchanged.")
 
 
+class _CannotConnectError(RefusalError):
+    """Callers get its `message`. The cause names the host and the user, so it is for logs and commands."""
+
+    def __str__(self) -> str:
+        cause = str(self.__cause__).partition("\n")[0]
+        return f"The store cannot be reached ({cause})."
+
+
 def driver(connection: sa.Connection) -> Any:
     return connection.connection.dbapi_connection
 
@@ -266,7 +274,10 @@ class Postgres(Database):
     def _connect(self) -> Any:
         import psycopg
 
-        connection = psycopg.connect(**self._parameters, autocommit=True)
+        try:
+            connection = psycopg.connect(**self._parameters, autocommit=True)
+        except psycopg.Error as error:
+            raise _CannotConnectError(Reason.STORE_UNAVAILABLE, "The store cannot be reached.") from error
         # A frozen replica must not keep the log head locked, and an acknowledged commit must be on disk.
         connection.execute(
             "SET lock_timeout = '10s'; SET idle_in_transaction_session_timeout = '5s';"

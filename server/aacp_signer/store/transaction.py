@@ -45,9 +45,6 @@ _NOTE_USE = (
     .where(_keys.kid == sa.bindparam("used"), _keys.last_used < sa.bindparam("at"))
     .values(last_used=sa.bindparam("at"))
 )
-_ALL_KEYS = sa.select(
-    *(sa.cast(_keys.jwk, sa.Text) if name == "jwk" else _keys[name] for name in KeyRecord.__struct_fields__)
-).order_by(_keys.position)
 # Look-ups come in a few sizes, so that the databases can keep each statement prepared.
 _LOOKUP_SIZES = (1, 4, 16, 32, 64, 128, 256)
 _ID_NAMES = [f"id{number}" for number in range(_LOOKUP_SIZES[-1])]
@@ -62,12 +59,29 @@ def _find_outcomes(size: int) -> sa.ClauseElement:
     )
 
 
-# Keys are kept for good and read again after every change, which alters one or two of them.
-@lru_cache(16_384)
-def _key_record(row: Row) -> KeyRecord:
-    values = dict(zip(KeyRecord.__struct_fields__, row, strict=True))
-    values.update(jwk=msgspec.json.decode(values["jwk"]), adopted=bool(values["adopted"]))
-    return convert(values, KeyRecord)
+@cache
+def _all_rows(kind: type[Record], order: str | None) -> sa.ClauseElement:
+    """The record's fields, with JSON as text so that a row can be hashed."""
+    table = _TABLES[kind]
+    columns = (table.c[name] for name in kind.__struct_fields__)
+    query = sa.select(
+        *(sa.cast(each, sa.Text) if isinstance(each.type, sa.JSON) else each for each in columns)
+    )
+    return query.order_by(table.c[order]) if order else query
+
+
+def _record(kind: type[R], row: Row) -> R:
+    values = dict(zip(kind.__struct_fields__, row, strict=True))
+    for column in _TABLES[kind].columns:
+        if isinstance(column.type, sa.JSON):
+            values[column.name] = msgspec.json.decode(values[column.name])
+        elif isinstance(column.type, sa.Boolean):
+            values[column.name] = bool(values[column.name])
+    return convert(values, kind)
+
+
+# The state is read again after every change, which alters only a few of its rows.
+_remembered_record = lru_cache(16_384)(_record)
 
 
 class Outcome(NamedTuple):
@@ -105,19 +119,17 @@ class Transaction:
             deployment=deployment,
             issuers={issuer.name: issuer for issuer in self._load(IssuerRecord)},
             histories={history.issuer: history for history in self._load(History)},
-            keys={
-                key.kid: key for key in map(_key_record, self.database.run(self.connection, _ALL_KEYS, {}))
-            },
-            trust_keys=self._load(TrustKeyRecord, tables.trust_keys.c.position),
+            keys={key.kid: key for key in self._load(KeyRecord, "position")},
+            trust_keys=self._load(TrustKeyRecord, "position"),
             intents=self._load(KeyIntent),
-            suspensions={s.caller: s for s in self._load(Suspension, tables.suspensions.c.suspended_at)},
+            suspensions={each.caller: each for each in self._load(Suspension, "suspended_at")},
         )
 
-    def _load(self, kind: type[R], *order: sa.Column[Any]) -> list[R]:
-        rows = self.connection.execute(_TABLES[kind].select().order_by(*order))
-        # SQLAlchemy's column names are a subclass of str, which msgspec does not take.
-        names = list(map(str, rows.keys()))
-        return [convert(dict(zip(names, row, strict=True)), kind) for row in rows]
+    def _load(self, kind: type[R], order: str | None = None) -> list[R]:
+        key: Any = kind
+        # Histories are too large to remember.
+        read = _record if kind is History else _remembered_record
+        return [read(key, row) for row in self.database.run(self.connection, _all_rows(key, order), {})]
 
     def save(self, record: Record) -> None:
         table, values = _TABLES[type(record)], msgspec.structs.asdict(record)
