@@ -36,6 +36,7 @@ _GROUPS: dict[str, dict[str, Case]] = {
         "cli": features.cli,
         "rpc": features.rpc,
         "jwks": features.jwks,
+        "issuers": features.issuers,
         "guard": features.guard,
         "page": features.page,
         "cose": features.cose,
@@ -57,9 +58,9 @@ _LISTING = "\n\n".join(f"{group}: {', '.join(cases)}" for group, cases in _GROUP
     help="A case or a group. Repeatable.",
 )
 @click.option(
-    "--seconds", type=click.FloatRange(0.01, 60), default=3.0, help="The length of one measurement."
+    "--seconds", type=click.FloatRange(0.01, 60), default=2.0, help="The length of one measurement."
 )
-@click.option("--rounds", type=click.IntRange(1), default=5, help="Measurements of each side.")
+@click.option("--rounds", type=click.IntRange(1), default=9, help="Measurements of each side.")
 @click.option("--batch-size", type=click.IntRange(2, 1000), default=64, help="For our batches and Vault's.")
 @click.option("--entries", type=click.IntRange(1000), default=1_000_000, help="The log's size in `million`.")
 @click.option("--soak-seconds", type=click.FloatRange(1), default=600, help="The length of `soak`.")
@@ -91,7 +92,8 @@ def main(only: tuple[str, ...], out: Path | None, **choices: Any) -> None:
 def _run(name: str, rig: Rig) -> list[Row]:
     progress(f"Running {name}")
     try:
-        return _CASES[name](rig)
+        with rig.case():
+            return _CASES[name](rig)
     except SkippedError as error:
         return [Row(name, name, skipped=str(error))]
 

@@ -204,7 +204,7 @@ def jwks(rig: Rig) -> list[Row]:
             rig.run(service.client.rotate_key(now=True, force=True))
         made = count
         rows += _published_keys(rig, service, http, f"{count:,} past keys")
-    return rows
+    return [*rows, _rotation(rig, service, f"{made:,} past keys")]
 
 
 def _published_keys(rig: Rig, service: Service, http: httpx.Client, size: str) -> Iterator[Row]:
@@ -223,6 +223,25 @@ def _published_keys(rig: Rig, service: Service, http: httpx.Client, size: str) -
         lambda source: source.resolve(kid, None),
         lambda: HistoryKeySource.from_profile(profile, state_dir=None),
     )
+
+
+def issuers(rig: Rig) -> list[Row]:
+    rows = []
+    for count in (10, 100):
+        service = rig.deploy(f"{count}-issuers", {"issuers": {f"i{n}": {} for n in range(count - 1)}})
+        rate = Row(f"{count}_issuers_vs_one", f"sign() calls beside {count} issuers, over one")
+        rows += rig.plan.compare(service.sign_calls(), (rate, rig.service.sign_calls()))
+        rows.append(_rotation(rig, service, f"{count} issuers"))
+        began = time.perf_counter()
+        rig.run(service.client.revoke_all_keys(reason="compromised"))
+        title = f"Revoking every key, {count} issuers"
+        rows.append(Row(title, title, [(time.perf_counter() - began) * 1000], "ms"))
+        service.deployment.stop()
+    return rows
+
+
+def _rotation(rig: Rig, service: Service, size: str) -> Row:
+    return _plain(rig, f"RotateKey, {size}", lambda: rig.run(service.client.rotate_key(now=True, force=True)))
 
 
 def _signing_and_verifying(rig: Rig, service: Service, name: str, format: str) -> Iterator[Row]:

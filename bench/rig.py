@@ -3,8 +3,8 @@
 import asyncio
 import functools
 import tempfile
-from collections.abc import Coroutine
-from contextlib import ExitStack
+from collections.abc import Coroutine, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -32,21 +32,28 @@ class Rig(ExitStack):
         self.scratch = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="bench-")))
         self._runner = self.enter_context(asyncio.Runner(loop_factory=uvloop.new_event_loop))
         self.http = self.enter_context(httpx.Client(trust_env=False))
+        self._own = self.enter_context(ExitStack())
 
     def run(self, coroutine: Coroutine[Any, Any, _T]) -> _T:
         return self._runner.run(coroutine)
 
-    def deploy(self, name: str, settings: dict[str, Any] | None = None) -> "Service":
-        deployment = Deployment(self.scratch / name, settings)
-        self.callback(deployment.stop)
+    @contextmanager
+    def case(self) -> Iterator[None]:
+        """Stops what a case deploys for itself. Idle services add up to a load on the later ones."""
+        with self._own:
+            yield
+
+    def deploy(self, name: str, settings: dict[str, Any] | None = None, *, shared: bool = False) -> "Service":
+        deployment, stack = Deployment(self.scratch / name, settings), self if shared else self._own
+        stack.callback(deployment.stop)
         deployment.start()
         client = AsyncSignerClient(deployment.profile, timeout=60)
-        self.callback(lambda: self.run(client.close()))
+        stack.callback(lambda: self.run(client.close()))
         return Service(self, name, deployment, client)
 
     @functools.cached_property
     def service(self) -> "Service":
-        return self.deploy("SQLite")
+        return self.deploy("SQLite", shared=True)
 
     @functools.cached_property
     def vault(self) -> Vault:

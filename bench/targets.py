@@ -1,5 +1,6 @@
 """The cases of the default run. Each compares us with a reference, in interleaved rounds."""
 
+import dataclasses
 import random
 from collections.abc import Callable
 from contextlib import closing
@@ -117,8 +118,10 @@ def verify_vs_pyjwt(rig: Rig) -> list[Row]:
         "verify_vs_pyjwt", "All eight steps, from the descriptor's JSON, over PyJWT", at_least=0.9
     )
     parsed = Row("verify_parsed_vs_pyjwt", "The same for a descriptor that is already parsed")
-    rows = rig.plan.compare(verifying(lambda action: action.descriptor.canonical), (from_json, pyjwt))
-    return rows + rig.plan.compare(verifying(lambda action: action.descriptor), (parsed, pyjwt))
+    # Neither side needs time to get going, so they can take turns faster than the machine's speed drifts.
+    plan = dataclasses.replace(rig.plan, seconds=rig.plan.seconds / 8, rounds=rig.plan.rounds * 3)
+    rows = plan.compare(verifying(lambda action: action.descriptor.canonical), (from_json, pyjwt))
+    return rows + plan.compare(verifying(lambda action: action.descriptor), (parsed, pyjwt))
 
 
 def postgres_vs_sqlite(rig: Rig) -> list[Row]:
