@@ -6,7 +6,11 @@ import yaml
 from fastapi import APIRouter, FastAPI, Query, Request
 
 from aacp_client.guard import DeclarationError
+from aacp_client.guard.document import open_document
 from aacp_client.guard.fastapi import confirmed, protect
+from aacp_client.guard.operations import read_operations
+from aacp_client.guard.problems import ProblemError
+from aacp_client.guard.routing import Router
 from tests.acting.api import OPENAPI, Api, client, user
 from tests.acting.support import BOOKING, asked
 
@@ -52,6 +56,35 @@ def test_a_document_that_could_leave_an_operation_open_is_refused(issuer, tmp_pa
     (path := tmp_path / "openapi.yaml").write_text(text)
     with pytest.raises(DeclarationError, match=cause):
         Api(issuer.verifier(), path)
+
+
+def test_yaml_that_libyaml_refuses_is_still_read(tmp_path):
+    (path := tmp_path / "openapi.yaml").write_text('a: |\n  \tb\nc: "\\ud83d"\nno: 1\n')
+    assert open_document(path).raw == {"a": "\tb\n", "c": "\ud83d", "no": 1}
+
+
+@pytest.mark.parametrize(
+    ("template", "path", "resembles"),
+    [
+        ("/a/{x}/b", "/mount/a/1/2/b", True),
+        ("/a/{x}/b", "/a/1/b.json", True),
+        ("/a/{x}/b", "/a/1/bc", False),
+        ("/a/{x}/b", "/a/b", False),
+        ("/a/{x}/b", "/b/a/1", False),
+        ("/a/{x}", "/a/1/2", True),
+        ("/a*", "/ab", False),
+        ("/", "/a/", False),
+        ("/", "//", True),
+    ],
+)
+def test_a_path_is_refused_only_if_it_resembles_a_guarded_one(template, path, resembles):
+    document = {"paths": {template: {"post": {"x-aacp": {"type": "t"}}}}}
+    router = Router(read_operations(open_document(document)))
+    if resembles:
+        with pytest.raises(ProblemError, match="could be taken for"):
+            router.find("POST", path)
+    else:
+        assert router.find("POST", path) is None
 
 
 def handler(request: Request, tag: list[str] = Query([])):  # noqa: B008

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -85,11 +86,19 @@ def _load(path: Path, loaded: dict[Path, Source]) -> Source:
             if path.suffix.lower() == ".json":
                 content = json.loads(text, object_pairs_hook=_unique)
             else:
-                content = yaml.load(text, _UniqueKeyLoader)
+                content = _read_yaml(text)
         except (OSError, ValueError, yaml.YAMLError) as error:
             raise DeclarationError(f"cannot read {path}: {error}") from error
         loaded[path] = Source(content, path, loaded)
     return loaded[path]
+
+
+def _read_yaml(text: str) -> Any:
+    if yaml.__with_libyaml__:
+        # libyaml refuses a few things that PyYAML reads, such as a tab that begins a block of text.
+        with suppress(yaml.YAMLError):
+            return yaml.load(text, _LibyamlLoader)
+    return yaml.load(text, _UniqueKeyLoader)
 
 
 def _unique(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:
@@ -111,6 +120,16 @@ class _UniqueKeyLoader(yaml.SafeLoader):
                 key.tag = self.DEFAULT_SCALAR_TAG
         _unique([(str(key.value), value) for key, value in node.value if key.value != "<<"])
         return node
+
+
+class _LibyamlLoader(_UniqueKeyLoader):
+    """Takes only the events from libyaml, whose own composer would skip `compose_mapping_node`."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__("")
+        parser = yaml.CSafeLoader(text)
+        for name in ("check_event", "peek_event", "get_event"):
+            setattr(self, name, getattr(parser, name))
 
 
 # OpenAPI's YAML has only JSON's types. PyYAML would fail on `example: 0000-00-00` and `enum: [=, <<]`.

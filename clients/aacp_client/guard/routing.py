@@ -4,8 +4,6 @@ Routers differ in what they decode, fold and collapse. So a call passes only if 
 agrees on the operation, and anything else that could reach a guarded handler is refused.
 """
 
-import fnmatch
-import glob
 import itertools
 import re
 import unicodedata
@@ -45,10 +43,21 @@ class _Route:
         self.exact = compile_path(self.template)[0]
         folded = _resolve(_fold(self.template))
         self.folded = compile_path(folded)[0]
-        # The application may be mounted under any prefix, let a variable span segments, or take `.json`.
-        pattern = "*".join(map(glob.escape, VARIABLE.split(folded)[::3]))
-        patterns = ["/"] if pattern == "/" else [f"*{pattern}", f"*{pattern}.*"]
-        self.wide = re.compile("|".join(map(fnmatch.translate, patterns)))
+        *self._literals, self._ending = VARIABLE.split(folded)[::3]
+        self.landmark = max((*self._literals, self._ending), key=len)
+
+    def resembles(self, path: str) -> bool:
+        """The application may be mounted under any prefix, let a variable span segments, or take `.json`."""
+        if self._ending == "/" and not self._literals:
+            return path == "/"
+        # Every call tries every guarded route, and on a long path `find` is far quicker than a pattern.
+        position = 0
+        for literal in self._literals:
+            position = path.find(literal, position)
+            if position < 0:
+                return False
+            position += len(literal)
+        return path.endswith(self._ending, position) or path.find(f"{self._ending}.", position) >= 0
 
     def narrows(self, other: "_Route") -> bool:
         return bool(other.exact.match(self.template) and not self.exact.match(other.template))
@@ -66,10 +75,11 @@ class Router:
         folded = _fold(path)
         resolved = _resolve(folded)
         readings = {path.casefold(), folded, resolved}
+        anywhere = "".join(readings)
         near = [
             route
             for route in self._guarded
-            if route.exact.match(path) or any(map(route.wide.match, readings))
+            if route.exact.match(path) or (route.landmark in anywhere and any(map(route.resembles, readings)))
         ]
         if not near:
             return None
