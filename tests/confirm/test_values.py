@@ -5,7 +5,7 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from aacp_confirm.web.values import lay_out
+from aacp_confirm.web.values import lay_out, value_html
 from aacp_protocol.descriptor import parse_descriptor
 from aacp_protocol.rendering import render
 from aacp_protocol.text import escape_json
@@ -36,3 +36,13 @@ def read(layout):
 def test_a_layout_reads_back_as_the_value(value):
     [detail] = render(parse_descriptor({"type": "t", "detail": value})).details
     assert read(lay_out(detail.value)) == value
+
+
+def test_names_and_strings_are_escaped_and_isolated_in_html():
+    quote = '<span class="quote">"</span>'
+    assert value_html('{"<a>": {"&": ["</bdi>", 1]}}').replace("\n", "") == (
+        '<dl class="members"><div class="nested"><dt><bdi class="text" dir="ltr">&lt;a&gt;</bdi></dt><dd>'
+        '<dl class="members"><div><dt><bdi class="text" dir="ltr">&amp;</bdi></dt><dd>'
+        f'<span class="text value">[{quote}<bdi>&lt;/bdi&gt;</bdi>{quote}, 1]</span>'
+        "</dd></div></dl></dd></div></dl>"
+    )

@@ -11,7 +11,7 @@ from aacp_confirm.errors import FrontEndError, Problem
 from aacp_confirm.front_end import FrontEnd
 from aacp_confirm.tokens import new_token
 from aacp_confirm.web.common import read_json
-from aacp_confirm.web.values import lay_out
+from aacp_confirm.web.values import value_html
 from aacp_protocol.text import escape
 
 _MAX_POST_BYTES = 64 << 10
@@ -27,7 +27,7 @@ _templates = jinja2.Environment(
     auto_reload=False,
 )
 _templates.filters["visible"] = escape
-_templates.filters["lay_out"] = lay_out
+_templates.filters["value_html"] = value_html
 
 
 class Browser:
