@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from aacp_client.signer import SignerClient
 from aacp_protocol.encoding import parse_time
 from aacp_protocol.history import follow_endorsements
 from aacp_protocol.keys import parse_jwk
@@ -191,6 +192,13 @@ def test_suspend_list_and_resume(run, service):
     output(run(service.profile, "callers", "resume", caller))
     again = run(service.profile, "callers", "resume", caller)
     assert again.exit_code == 1 and "is not suspended" in again.stderr
+
+
+def test_resume_succeeds_when_only_its_retry_is_answered(run, service, monkeypatch):
+    caller, resume = ":".join(["C2"] * 32), SignerClient.resume_caller
+    output(run(service.profile, "callers", "suspend", caller))
+    monkeypatch.setattr(SignerClient, "resume_caller", lambda *call: resume(*call) and resume(*call))
+    assert "is resumed" in output(run(service.profile, "callers", "resume", caller))
 
 
 def test_whoami_shows_identity_and_roles(run, service):

@@ -145,6 +145,24 @@ def test_a_bad_descriptor_gets_one_line_before_anything_is_asked(run, service, f
     assert (done.exit_code, done.stdout, done.stderr.count("\n")) == (1, "", 1) and words in done.stderr
 
 
+@pytest.mark.parametrize("closed_as", ["unobtainable", "confirmed"])
+def test_nobody_is_asked_about_a_closed_request(run, service, files, closed_as):
+    if closed_as == "confirmed":
+        run(service.profile, *files, *SCRIPTED)
+    else:
+        with SignerClient(service.profile) as client:
+            client.report_unobtainable(files[2].read_bytes(), "dialog-expired")
+    done = without_terminal(service.profile, files, "yes\n")
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
+    assert "REQUEST_ID_CLOSED" in done.stderr and closed_as in done.stderr
+
+
+def test_only_the_same_answer_prints_the_evidence_again(service, files):
+    first, again, other = (without_terminal(service.profile, files, typed) for typed in ("y\n", "y\n", "n\n"))
+    assert (again.returncode, again.stdout) == (0, first.stdout) and "already confirmed" in again.stderr
+    assert (other.returncode, other.stdout) == (1, "") and "REQUEST_ID_CLOSED" in other.stderr
+
+
 def test_mistakes_in_the_command_are_named(run, service, files):
     assert "go together" in run(service.profile, *files, "--loa", "3").stderr
     assert "No profile" in run(None, *files, *SCRIPTED).stderr

@@ -68,11 +68,20 @@ def suspend(caller: str, profile_path: Path | None) -> None:
 def resume(caller: str, profile_path: Path | None) -> None:
     """Lift the suspension of an identity or a fingerprint."""
     with connect(profile_path) as client:
-        if not client.resume_caller(caller):
+        # If the first answer is lost, the client's retry finds nothing left to lift.
+        suspended = {suspension.caller for suspension in client.list_suspensions()}
+        if not client.resume_caller(caller) and _as_listed(caller) not in suspended:
             raise click.ClickException(
                 f"{escape(caller)} is not suspended; `aacp-signer callers list` shows who is"
             )
     click.echo(f"{escape(caller)} is resumed.")
+
+
+def _as_listed(caller: str) -> str:
+    # It brings in the store, which is slow to import.
+    from aacp_signer.suspensions import parse_caller
+
+    return parse_caller(caller)
 
 
 @callers.command("list")

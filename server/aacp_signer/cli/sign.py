@@ -3,18 +3,22 @@
 import os
 import sys
 import termios
+from contextlib import suppress
 from pathlib import Path
 from typing import TextIO
 
 import click
 
+from aacp_client.errors import SignerError
 from aacp_client.signer import SignerClient
 from aacp_client.signer.messages import Decision, Format
 from aacp_protocol.descriptor import parse_descriptor
 from aacp_protocol.errors import InputError
 from aacp_protocol.rendering import Rendering, render, rendering_text
 from aacp_protocol.request import ConfirmationRequest, parse_request
+from aacp_protocol.status import UnobtainableStatus
 from aacp_protocol.text import escape, headed_lines
+from aacp_protocol.tokens import open_token
 from aacp_signer.cli.common import (
     columns_of,
     connect,
@@ -26,6 +30,7 @@ from aacp_signer.cli.common import (
 
 # Nothing shows that whoever answers is the request's subject, so no assurance is claimed.
 _PROMPT_LOA = 0
+_TYPED, _PIPED = "terminal", "piped-answer"
 _LONGEST_LINE = 1 << 16
 _ANSWERS: dict[str, Decision] = {
     **dict.fromkeys(("yes", "y", "accept", "confirm"), "confirmed"),
@@ -78,6 +83,7 @@ def sign(
         # Asked first, so that nobody decides only to learn that the service is out of reach.
         is_dev = client.who_am_i().dev and client.profile.dev
         if decision is None or method is None or loa is None:
+            _require_answerable(client, request, format, issuer)
             may_pipe = is_dev and "-" not in (request_path, descriptor_path)
             (decision, method), loa = _collect_decision(request, rendering, may_pipe), _PROMPT_LOA
         elif not is_dev:
@@ -103,13 +109,39 @@ def _not_for_scripts(client: SignerClient) -> click.ClickException:
     )
 
 
+def _require_answerable(
+    client: SignerClient, request: ConfirmationRequest, format: Format, issuer: str | None
+) -> None:
+    """Spare the user a question about a closed request, unless answering it again can be a retry."""
+    outcome = None
+    # A retry gets its stored evidence even where today's policy refuses the look-up.
+    with suppress(SignerError):
+        outcome = client.get_outcome(request.request_id, issuer=issuer)
+    if outcome is None:
+        return
+    if isinstance(outcome, UnobtainableStatus):
+        closed = f"the request is already closed as unobtainable ({outcome.reason})"
+    else:
+        token = open_token(outcome.token)
+        evidence = token.evidence()
+        method, loa = evidence.auth_context.method, evidence.auth_context.loa
+        if method in (_TYPED, _PIPED) and loa == _PROMPT_LOA and token.format == format:
+            click.echo(
+                f"This request is already {evidence.decision}. The same answer prints its evidence again.",
+                err=True,
+            )
+            return
+        closed = f"the request is already {evidence.decision} (by {escape(method)}, as {token.format})"
+    raise click.ClickException(f"REQUEST_ID_CLOSED: {closed}, so nothing was asked; make a new request")
+
+
 def _collect_decision(
     request: ConfirmationRequest, rendering: Rendering, may_pipe: bool
 ) -> tuple[Decision, str]:
     """Return the decision and the method by which it came."""
     if may_pipe and not os.isatty(0):
         _show(request, rendering, sys.stderr)
-        return _ask(sys.stdin, sys.stderr), "piped-answer"
+        return _ask(sys.stdin, sys.stderr), _PIPED
     # The action is shown on the terminal that answers, where no redirection can hide it.
     try:
         terminal = os.open(os.ttyname(0) if os.isatty(0) else "/dev/tty", os.O_RDWR | os.O_NOCTTY)
@@ -123,7 +155,7 @@ def _collect_decision(
             # What was typed or pasted before the action appeared is no answer to it.
             termios.tcflush(terminal, termios.TCIFLUSH)
         _show(request, rendering, screen)
-        return _ask(keyboard, screen), "terminal"
+        return _ask(keyboard, screen), _TYPED
 
 
 def _show(request: ConfirmationRequest, rendering: Rendering, screen: TextIO) -> None:
