@@ -14,7 +14,7 @@ from aacp_protocol.keys import verify_signature
 from aacp_signer.config import TokenConfig
 from aacp_signer.dev.directory import softhsm_module
 from aacp_signer.errors import SetupError
-from aacp_signer.hsm import module, objects
+from aacp_signer.hsm import device, module, objects
 from aacp_signer.hsm.device import Pkcs11Token
 from aacp_signer.hsm.token import KeyMissingError, TokenError, TokenRefusedError, WrongPinError
 
@@ -119,6 +119,35 @@ def one_search_serves_every_session(config):
         assert verify_signature(new.jwk, b"message", *token.sign(new.label, new.jwk, [b"message"]))
 
 
+def no_share_is_signed_by_two_keys(config):
+    """Only the last signature of a share is checked."""
+    token = opened(replace(config, private_template={"modifiable": True}), sessions=2)
+    wrong, right = token.generate("a", "ES256"), token.generate("b", "ES256")
+    token.sign("a", wrong.jwk, [b"message"])
+    session = module.find_token(config).open(rw=True)
+
+    def swapping_keys(*arguments):
+        sign = module.signing_function(*arguments)
+
+        def sign_and_swap(data):
+            signature = sign(data)
+            for key in objects.find(session, pkcs11.ObjectClass.PRIVATE_KEY, "b"):
+                objects.find_one(session, pkcs11.ObjectClass.PRIVATE_KEY, "a").destroy()
+                key[pkcs11.Attribute.LABEL] = "a"
+            return signature
+
+        return sign_and_swap
+
+    with (
+        mock.patch.object(device, "signing_function", swapping_keys),
+        mock.patch.object(Pkcs11Token, "slow", False),
+        pytest.raises(KeyMissingError),
+    ):
+        token.sign("a", right.jwk, [b"first", b"last"])
+    for _ in range(2):
+        assert verify_signature(right.jwk, b"message", *token.sign("a", right.jwk, [b"message"]))
+
+
 @pytest.mark.parametrize(
     "case",
     [
@@ -128,6 +157,7 @@ def one_search_serves_every_session(config):
         a_key_is_gone_only_when_the_token_proves_it,
         threads_share_the_sessions,
         one_search_serves_every_session,
+        no_share_is_signed_by_two_keys,
     ],
 )
 def test_on_the_token(config, case):

@@ -100,7 +100,11 @@ def signing_function(
     def directly(data: bytes) -> bytes:
         length.value = _SIGNATURE_ROOM
         if sign_init(session, described, handle) or sign(session, data, len(data), signature, length_pointer):
-            return bytes(find().sign(data, mechanism=mechanism))
+            key = find()
+            # Only the last of a run of signatures is checked, so all must come from one key.
+            if key.handle != key_handle:
+                raise pkcs11.KeyHandleInvalid
+            return bytes(key.sign(data, mechanism=mechanism))
         return room[: length.value].tobytes()
 
     return directly
