@@ -18,7 +18,7 @@ from aacp_protocol.reasons import Reason, RefusalError
 from aacp_signer.config import Config, convert
 from aacp_signer.errors import SetupError
 from aacp_signer.store import audit_tables, tables
-from aacp_signer.store.database import Postgres
+from aacp_signer.store.database import Postgres, driver
 from aacp_signer.store.records import Suspension
 from aacp_signer.store.store import Store
 from tests.server.test_config import MINIMAL
@@ -201,6 +201,21 @@ def test_a_failed_transaction_leaves_nothing_for_the_next_on_its_connection(stor
             transaction.append_rows([(size, b"body", b"hash")] * 2)
         with store.write() as transaction:
             assert (transaction.head.size, transaction.leaf_hash(size)) == (size, None)
+
+
+def test_a_connection_that_is_lost_before_a_rollback_is_reported_and_replaced(store, caplog):
+    if not isinstance(store.database, Postgres):
+        pytest.skip("SQLite has no server to lose")
+    before = size(store)
+    with pytest.raises(RefusalError) as raised, store.write() as transaction:
+        transaction.append(beat())
+        process = driver(transaction.connection).info.backend_pid
+        with store.database.transaction(write=False) as other:
+            other.execute(sa.select(sa.func.pg_terminate_backend(process, 5000)))
+        raise ZeroDivisionError
+    assert raised.value.reason is Reason.STORE_UNAVAILABLE
+    assert not caplog.records
+    assert size(store) == before
 
 
 def test_any_number_of_rows_is_inserted_whole(store):

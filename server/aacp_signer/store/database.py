@@ -49,13 +49,9 @@ class Database(ABC):
                 try:
                     self._begin(connection, write=write)
                     yield connection
-                    # SQLAlchemy knows of the transaction only if it has run a statement in it.
-                    (connection if connection.in_transaction() else driver(connection)).commit()
+                    _owner(connection).commit()
                 except BaseException as error:
-                    if isinstance(error, sa.exc.DBAPIError | self._driver_error):
-                        connection.invalidate()
-                    # The pool rolls back.
-                    connection.close()
+                    self._abandon(connection, error)
                     raise
             self._keep(connection)
         except (sa.exc.DBAPIError, sa.exc.TimeoutError, self._driver_error) as error:
@@ -69,6 +65,18 @@ class Database(ABC):
             return self._kept.pop()
         except IndexError:
             return self.engine.connect()
+
+    def _abandon(self, connection: sa.Connection, error: BaseException) -> None:
+        sound = False
+        try:
+            if not (connection.invalidated or isinstance(error, sa.exc.DBAPIError | self._driver_error)):
+                # The pool would do it too, but would log a failure with its traceback and not raise it.
+                _owner(connection).rollback()
+                sound = True
+        finally:
+            if not sound:
+                connection.invalidate()
+            connection.close()
 
     def _keep(self, connection: sa.Connection) -> None:
         if self._kept:
@@ -154,6 +162,11 @@ class _CannotConnectError(RefusalError):
 
 def driver(connection: sa.Connection) -> Any:
     return connection.connection.dbapi_connection
+
+
+def _owner(connection: sa.Connection) -> Any:
+    """What ends the transaction. SQLAlchemy knows of it only if it has run a statement in it."""
+    return connection if connection.in_transaction() else driver(connection)
 
 
 class Sqlite(Database):
