@@ -23,6 +23,11 @@ from aacp_signer.store.transaction import Transaction
 
 FORMAT = 1
 
+_FOREIGN = (
+    "the anchor belongs to another store. If that store was lost, restore a backup of it; "
+    "for a new deployment, use a new state directory"
+)
+
 
 class Position(msgspec.Struct, frozen=True):
     format: int
@@ -34,8 +39,18 @@ class Position(msgspec.Struct, frozen=True):
 
 
 class Memory(NamedTuple):
-    position: Position
-    state: AnchoredState
+    """Either file may have been lost, or moved away when it was damaged. The other still counts."""
+
+    position: Position | None
+    state: AnchoredState | None
+
+    def is_ahead_of(self, transaction: Transaction) -> bool:
+        if self.position is not None:
+            return not extends(transaction, self.position)
+        return self.state is not None and _lacks_key_events(transaction.state(), self.state)
+
+    def may_add_to(self, transaction: Transaction) -> bool:
+        return self.position is None or forked(transaction, self.position)
 
 
 class Anchor:
@@ -50,7 +65,7 @@ class Anchor:
         """
         with self.locked():
             held = self.position()
-            if held is not None:
+            if held is not None or self._has_state():
                 self._reconcile(store, held)
             with store.read() as transaction:
                 state, head = transaction.state(), transaction.head
@@ -58,20 +73,25 @@ class Anchor:
                 if held is not None and not extends(transaction, held):
                     raise restored()
                 last = transaction.leaf_hash(head.size - 1)
-            if held is None or held.state_version != state.version:
+            if held is None or held.state_version != state.version or not self._has_state():
                 self.write("state.json", _anchored(state))
             position = Position(FORMAT, state.deployment.id, head.epoch, head.size, last, state.version)
             if position != held:
                 self.write("position.json", position)
             return state
 
-    def _reconcile(self, store: Store, held: Position) -> None:
+    def _has_state(self) -> bool:
+        return (self.directory / "state.json").exists()
+
+    def _reconcile(self, store: Store, held: Position | None) -> None:
         """Halt a restored store. Give a recovered one whatever this anchor alone remembers."""
+        memory = Memory(held, self.state() if held is None else None)
         with store.read(even_if_halted=True) as transaction:
             if transaction.head.halted:
                 raise restored()
-            sound, epoch, lost = extends(transaction, held), transaction.head.epoch, forked(transaction, held)
-        if not sound:
+            behind, lost = memory.is_ahead_of(transaction), memory.may_add_to(transaction)
+            epoch = transaction.head.epoch
+        if behind:
             store.halt(epoch)
             raise restored()
         if lost and (anchored := self.state()):
@@ -82,7 +102,7 @@ class Anchor:
     def recall(self) -> Memory | None:
         """None if nothing was ever recorded here. It only reads, so it serves for a copy too."""
         position, state = self.position(), self.state()
-        return Memory(position, state) if position and state else None
+        return Memory(position, state) if position or state else None
 
     def position(self) -> Position | None:
         position: Position | None = self.read("position.json", Position)
@@ -121,10 +141,7 @@ class Anchor:
 def extends(transaction: Transaction, held: Position) -> bool:
     head = transaction.head
     if transaction.state().deployment.id != held.deployment:
-        raise SetupError(
-            "the anchor belongs to another store. If that store was lost, restore a backup of it; "
-            "for a new deployment, use a new state directory"
-        )
+        raise SetupError(_FOREIGN)
     if head.epoch != held.epoch:
         # A later epoch is one that an operator began by recovering.
         return head.epoch > held.epoch
@@ -134,6 +151,20 @@ def extends(transaction: Transaction, held: Position) -> bool:
 def forked(transaction: Transaction, held: Position) -> bool:
     """Whether the anchor saw entries that the store lacks."""
     return transaction.head.size < held.size or transaction.leaf_hash(held.size - 1) != held.last_leaf_hash
+
+
+def _lacks_key_events(state: State, anchored: AnchoredState) -> bool:
+    """For an anchor without a position. A key, its retirement and its revocation are never taken back."""
+    trust_kids = [key.kid for key in state.trust_keys]
+    if anchored.trust_keys and [anchored.trust_keys[0].kid] != trust_kids[:1]:
+        raise SetupError(_FOREIGN)
+    return any(key.kid not in trust_kids for key in anchored.trust_keys) or any(
+        (known := state.keys.get(key.kid)) is None
+        or (known.live and not key.live)
+        or (key.jwk.revoked and not known.jwk.revoked)
+        or (key.jwk.compromised and not known.jwk.compromised)
+        for key in anchored.keys
+    )
 
 
 def _anchored(state: State) -> AnchoredState:

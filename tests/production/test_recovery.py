@@ -1,10 +1,14 @@
 """Backup, restore, recovery and the move, through the command line."""
 
 import json
+import os
 import shutil
 import sqlite3
 import stat
-from contextlib import closing
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 
 import httpx
 import psycopg
@@ -13,10 +17,19 @@ import pytest
 from aacp_protocol.encoding import parse_time
 from aacp_protocol.history import verify_history
 from aacp_protocol.keys import parse_jwk
+from aacp_protocol.reasons import RefusalError
 from aacp_protocol.tokens import open_token
+from aacp_signer import suspensions
+from aacp_signer.anchor import Anchor
+from aacp_signer.config import load_config
+from aacp_signer.errors import SetupError
+from aacp_signer.keys.changes import KeyChanges
+from aacp_signer.recovery.backup import back_up, restore
 from aacp_signer.recovery.backup_file import seal, unseal
+from aacp_signer.recovery.recover import recover
+from aacp_signer.store.sqlite_file import SqliteFile
 from tests.client.support import decision
-from tests.harness import Deployment, eventually
+from tests.harness import EXECUTABLE, Deployment, eventually
 from tests.production.support import QUICK, audited, fails, open_store, problem, refusal, succeeds
 
 THIEF = "sha256:" + "ab" * 32
@@ -198,6 +211,140 @@ def test_the_anchor_of_another_deployment_is_refused(copied):
     backup = copied.dir / "store.backup"
     assert "another deployment" in fails(copied, "store", "restore", backup, "--replace")
     assert "another store" in fails(copied, "store", "recover")
+
+
+def record(deployment):
+    with closing(open_store(deployment)) as store:
+        return Anchor(deployment.dir / "state/anchor").record(store)
+
+
+def recovered(deployment, *, without_anchor=False):
+    with closing(open_store(deployment)) as store:
+        recover(load_config(deployment.config), store, [], without_anchor=without_anchor, actor="test")
+        return store.state()
+
+
+def roll_back(deployment, *, revoke):
+    """Suspends a caller, anchors that, and puts the older file back. Returns the key that was active."""
+    database = deployment.dir / "state/signer.db"
+    before = database.read_bytes()
+    with closing(open_store(deployment)) as store, store.write() as transaction:
+        active, now = transaction.state().active["dev"], store.clock()
+        suspensions.suspend(transaction, THIEF, "test", now)
+        if revoke:
+            KeyChanges(transaction, "dev", now=now, skew=0, actor="test").revoke(active, "compromised", None)
+    record(deployment)
+    database.write_bytes(before)
+    return active.kid
+
+
+def test_without_an_anchor_a_store_that_looks_sound_is_recovered_all_the_same(copied):
+    before = record(copied)
+    shutil.rmtree(copied.dir / "state/anchor")
+    copied.configure({"token": {"label": "away"}})
+    assert "Recovered." in fails(copied, "store", "recover", "--without-anchor")
+    # Repeating it needs no option, and starts no third log.
+    after = record(copied)
+    assert recovered(copied).deployment.origin == after.deployment.origin != before.deployment.origin
+    assert not after.active
+    # An anchor that came back with the store, or was made from it, proves nothing.
+    assert recovered(copied, without_anchor=True).epoch > after.epoch
+
+
+def test_an_anchor_that_lost_its_position_still_keeps_a_revocation(copied):
+    kid = roll_back(copied, revoke=True)
+    (copied.dir / "state/anchor/position.json").unlink()
+    with pytest.raises(RefusalError, match="store recover"):
+        record(copied)
+    state = recovered(copied)
+    assert state.keys[kid].jwk.compromised and THIEF in state.suspensions
+    assert record(copied).epoch == state.epoch
+
+
+def test_an_anchor_that_lost_its_position_still_keeps_a_suspension(copied):
+    kid = roll_back(copied, revoke=False)
+    (copied.dir / "state/anchor/position.json").unlink()
+    state = record(copied)
+    assert THIEF in state.suspensions and state.active["dev"].kid == kid
+
+
+def test_an_anchor_without_a_position_gives_nothing_to_another_deployment(copied):
+    (copied.dir / "state/anchor/position.json").unlink()
+    path = copied.dir / "state/anchor/state.json"
+    with closing(open_store(copied)) as store:
+        path.write_text(path.read_text().replace(store.state().trust_key.kid, "another"))
+    for use in (record, recovered):
+        with pytest.raises(SetupError, match="another store"):
+            use(copied)
+
+
+def test_an_anchor_that_lost_its_state_gets_it_back(copied):
+    path = copied.dir / "state/anchor/state.json"
+    before = path.read_bytes()
+    path.unlink()
+    with pytest.raises(SetupError, match="--without-anchor"):
+        recovered(copied)
+    record(copied)
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("steps", range(5))
+def test_an_interrupted_restore_never_parts_a_database_from_its_log(tmp_path, monkeypatch, steps):
+    files = {"signer.db": b"old", "signer.db-wal": b"newest commits"}
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+    (shelf := tmp_path / "shelf").mkdir()
+    allowed = iter(range(steps))
+
+    def interruptible(step):
+        return lambda *args, **kwargs: (next(allowed), step(*args, **kwargs))
+
+    with monkeypatch.context() as patch, suppress(StopIteration):
+        for name in ("replace", "unlink"):
+            patch.setattr(os, name, interruptible(getattr(os, name)))
+        SqliteFile(tmp_path / "signer.db").set_aside(shelf)
+    place = tmp_path if (tmp_path / "signer.db").exists() else shelf
+    assert {path.name: path.read_bytes() for path in place.glob("signer.db*")} == files
+
+
+def test_a_restore_follows_a_link_to_another_volume_and_lets_go_of_every_file(copied, monkeypatch):
+    link, config = copied.dir / "state/signer.db", load_config(copied.config)
+    (volume := copied.dir / "volume").mkdir()
+    link.symlink_to(link.rename(volume / "signer.db"))
+    monkeypatch.setattr(os, "nice", lambda increment: 0)
+    back_up(config, copied.dir / "new.backup")
+    (volume / "signer.db-wal").write_bytes(b"newest commits")
+    _, kept = restore(config, copied.dir / "new.backup", replace=True)
+    assert link.is_symlink() and (kept / "signer.db-wal").read_bytes() == b"newest commits"
+    recovered(copied)
+    assert {path.name for path in volume.iterdir()} == {"signer.db", kept.name}
+
+
+def test_a_command_that_is_terminated_leaves_no_partial_copy(copied):
+    # Nothing is ever written to it, so the restore waits.
+    os.mkfifo(backup := copied.dir / "slow.backup")
+    with subprocess.Popen([EXECUTABLE, "store", "restore", backup, "--config", copied.config]) as process:
+        try:
+            eventually(lambda: list(copied.dir.glob("state/.aacp-partial-*")))
+            time.sleep(0.1)
+        finally:
+            process.terminate()
+    assert not list(copied.dir.glob("state/.aacp-partial-*"))
+
+
+def test_a_backup_without_room_does_not_blame_the_store(copied):
+    command = [EXECUTABLE, "store", "backup", "--out", copied.dir / "new.backup", "--config", copied.config]
+    result = subprocess.run(["prlimit", "--fsize=60000", *command], capture_output=True, text=True)
+    assert "is there room" in result.stderr and not list(copied.dir.glob(".aacp-partial-*"))
+
+
+def test_a_command_that_waited_for_a_move_does_not_get_the_old_store(tmp_path):
+    file = SqliteFile(tmp_path / "signer.db")
+    with ThreadPoolExecutor(1) as pool, file.alone():
+        waiting = pool.submit(file.share)
+        file.mark_moved("postgresql://db/aacp")
+    with pytest.raises(SetupError, match="was moved"):
+        waiting.result()
 
 
 def test_a_store_file_that_is_replaced_under_the_service_takes_no_commit(copied):

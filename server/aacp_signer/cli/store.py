@@ -1,5 +1,7 @@
 """`store backup`, `restore`, `recover` and `move`."""
 
+import signal
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -21,6 +23,8 @@ def _say(message: str) -> None:
 @click.group()
 def store() -> None:
     """Back up, restore, recover and move the store. Run these as the service's user."""
+    # As for Ctrl-C. Otherwise each job that timed out would leave a hidden copy of the store behind.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
 
 
 @store.command()
@@ -61,7 +65,11 @@ def restore(file: Path, replace: bool, config_path: Path) -> None:
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="Another replica's anchor, or a copy of it. May repeat.",
 )
-@click.option("--without-anchor", is_flag=True, help="Go on although every anchor is lost.")
+@click.option(
+    "--without-anchor",
+    is_flag=True,
+    help="Every anchor is lost, or was put back with the store. Starts a new log each time it is given.",
+)
 @config_option
 @operator_errors
 def recover(anchors: tuple[Path, ...], without_anchor: bool, config_path: Path) -> None:
@@ -81,16 +89,24 @@ def recover(anchors: tuple[Path, ...], without_anchor: bool, config_path: Path) 
         )
     if entry is None:
         _say("The store extends the anchor, and needs no recovery.")
+        _say("If the anchor was put back with the store, or made since, add --without-anchor.")
     else:
         _say(f"Recovered. The log goes on as {entry.origin}; tell auditors and witnesses.")
         _say("Request-ids that were closed after the backup are open again.")
+        if without_anchor:
+            _say("Repeat any revocation or suspension made since the backup that is not listed below.")
     _finish_recovery(config)
 
 
 def _finish_recovery(config: Config) -> None:
+    from aacp_signer.anchor import Anchor
     from aacp_signer.offline import initialize
+    from aacp_signer.store.store import Store
 
     try:
+        # Before the token is tried, so that a second run needs no --without-anchor.
+        with closing(Store.open(config)) as opened:
+            Anchor(config.anchor_path).record(opened)
         state = initialize(config)
     except (TokenError, SetupError) as error:
         raise type(error)(f"the store is recovered, but its keys are not ready: {error}") from error

@@ -40,7 +40,7 @@ def _require_free(destination: Path) -> None:
 
 def restore(config: Config, backup: Path, *, replace: bool) -> tuple[Contents, Path | None]:
     """Leaves the store halted. Also returns where the store that it replaced is kept."""
-    beside = config.state_dir / "store" if config.store.url else config.sqlite_path
+    beside = config.state_dir / "store" if config.store.url else config.sqlite_path.resolve()
     beside.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with scratch_path(beside) as path:
         unseal(backup, path)
@@ -57,14 +57,12 @@ def _install_as_file(config: Config, path: Path, replace: bool) -> Path | None:
     store, kept = SqliteFile(config.sqlite_path), None
     with store.alone():
         store.require_not_moved()
-        if parts := store.parts():
+        if store.parts():
             if not replace:
                 raise SetupError(_OCCUPIED)
-            kept = _new_shelf(store.path.parent)
-            # A log left behind would be replayed into the restored file.
-            for part in parts:
-                rename_durably(part, kept / part.name)
-        rename_durably(path, store.path)
+            kept = _new_shelf(store.path.resolve().parent)
+            store.set_aside(kept)
+        rename_durably(path, store.path.resolve())
     return kept
 
 

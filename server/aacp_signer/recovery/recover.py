@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from aacp_protocol.checkpoint import first_origin
 from aacp_protocol.encoding import format_time
 from aacp_protocol.entries import RecoveryEntry
-from aacp_signer.anchor import Anchor, Memory, extends, forked
+from aacp_signer.anchor import Anchor, Memory
 from aacp_signer.audit.check import check_log
 from aacp_signer.config import Config
 from aacp_signer.errors import SetupError
@@ -22,21 +22,25 @@ from aacp_signer.store.transaction import Transaction
 def recover(
     config: Config, store: Store, other_anchors: Sequence[Path], *, without_anchor: bool, actor: str
 ) -> RecoveryEntry | None:
-    """One commit, which leaves every issuer without a live key. None if the store needed no recovery."""
+    """One commit, which leaves every issuer without a live key. None if the store needed no recovery.
+
+    `without_anchor` always recovers: a store put back by other means looks sound, also to an anchor that
+    was put back with it or that a replica has made from it since.
+    """
     store.upgrade()
     memories = _recall(config, other_anchors, without_anchor)
     with store.read(even_if_halted=True) as transaction:
-        needed = _is_behind(transaction, memories)
+        needed = _is_behind(transaction, memories) or without_anchor
     # A new checkpoint would vouch for whatever the entries say now.
     if needed and (problems := check_log(store)):
         raise SetupError(f"{problems[0]} Then restore a sound backup, and recover that")
     with store.write(even_if_halted=True) as transaction:
         now, entry = store.clock(), None
-        if _is_behind(transaction, memories):
+        if _is_behind(transaction, memories) or without_anchor:
             entry = _start_epoch(transaction, memories, now, actor)
         reinstatement = Reinstatement(transaction, now=now, skew=config.service.skew, actor=actor)
         for memory in memories:
-            if entry is not None or forked(transaction, memory.position):
+            if memory.state is not None and (entry is not None or memory.may_add_to(transaction)):
                 reinstatement.apply(memory.state)
         if entry is not None:
             # What they signed after the backup is in no log, so they must sign no more.
@@ -50,37 +54,43 @@ def _recall(config: Config, others: Sequence[Path], without_anchor: bool) -> lis
     """Newest first, so that a key's window ends where it truly did."""
     memories = []
     for directory in (config.anchor_path, *others):
-        if memory := Anchor(directory).recall():
+        memory = Anchor(directory).recall()
+        if directory in others and not (memory and memory.state):
+            raise SetupError(f"{directory} holds no anchor; it is the directory with state.json")
+        if memory:
             memories.append(memory)
-        elif directory in others:
-            raise SetupError(f"{directory} holds no anchor; it is the directory with position.json")
-    if not (memories or without_anchor):
+    if not (without_anchor or any(memory.state for memory in memories)):
         raise SetupError(
             f"{config.anchor_path} holds no anchor, so revocations made since the backup cannot be applied "
             "again. Name another replica's with --anchor, or if all are lost, add --without-anchor"
         )
-    return sorted(memories, key=lambda memory: (memory.position.epoch, memory.position.size), reverse=True)
+    return sorted(memories, key=_reach, reverse=True)
+
+
+def _reach(memory: Memory) -> tuple[int, int]:
+    return (memory.position.epoch, memory.position.size) if memory.position else (0, 0)
 
 
 def _is_behind(transaction: Transaction, memories: list[Memory]) -> bool:
     # Every anchor is looked at, since one of another deployment is refused here.
-    sound = [extends(transaction, memory.position) for memory in memories]
-    return transaction.head.halted or not all(sound)
+    ahead = [memory.is_ahead_of(transaction) for memory in memories]
+    return transaction.head.halted or any(ahead)
 
 
 def _start_epoch(transaction: Transaction, memories: list[Memory], now: float, actor: str) -> RecoveryEntry:
     head, state = transaction.head, transaction.state()
     previous = state.deployment.origin
+    positions = [memory.position for memory in memories if memory.position]
     entry = RecoveryEntry(
         time=format_time(now),
         previous_origin=previous,
         origin=f"{first_origin(previous)}/recovered-{secrets.token_hex(4)}",
-        anchored_size=memories[0].position.size if memories else head.size,
+        anchored_size=positions[0].size if positions else head.size,
         actor=actor,
     )
     forget_derived(transaction)
     # Verifiers refuse a sequence that falls. The clock outranks earlier recoveries that no anchor recalls.
-    head.epoch = max(head.epoch, int(now // 60), *(memory.position.epoch for memory in memories)) + 1
+    head.epoch = max(head.epoch, int(now // 60), *(held.epoch for held in positions)) + 1
     head.halted = False
     position = transaction.append(entry)
     # The policy is logged afresh, since the lost entries may have held the last change.

@@ -40,6 +40,9 @@ class Reinstatement:
         return KeyChanges(self._transaction, issuer, now=self._now, skew=self._skew, actor=self._actor)
 
     def _trust_keys(self, anchored: list[TrustKeyRecord]) -> None:
+        if not anchored:
+            # The anchor of an `init` that was interrupted. The store may have no trust key either.
+            return
         kids, current = [key.kid for key in anchored], self._transaction.state().trust_key.kid
         if current in kids:
             for key in anchored[kids.index(current) + 1 :]:

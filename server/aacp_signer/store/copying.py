@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
+from aacp_protocol.reasons import RefusalError
 from aacp_signer.errors import SetupError
 from aacp_signer.store import audit_tables, tables
 from aacp_signer.store.database import Database, Sqlite, driver
@@ -70,6 +71,18 @@ def deployment_id(connection: sa.Connection) -> str | None:
 
 def save(source: sa.Connection, path: Path) -> None:
     """Write what `source` sees to a new SQLite file."""
+    try:
+        _save(source, path)
+    except (sqlite3.Error, RefusalError) as error:
+        cause = error.__cause__ if isinstance(error, RefusalError) else error
+        cause = getattr(cause, "orig", cause)
+        # Left as they are, these would be reported as a failure of the store that is copied.
+        if getattr(cause, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+            raise SetupError(f"cannot copy the store to {path} ({cause}); is there room for it?") from error
+        raise
+
+
+def _save(source: sa.Connection, path: Path) -> None:
     with closing(Scratch(path)) as target:
         if source.dialect.name == "sqlite":
             with closing(sqlite3.connect(path)) as file:

@@ -1,13 +1,15 @@
 """The files of a SQLite store: who is using them, and whether the store has moved away."""
 
 import fcntl
+import os
+import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 from aacp_signer.errors import SetupError
-from aacp_signer.files import file_lock, write_durably
+from aacp_signer.files import file_lock, rename_durably, write_durably
 
 
 class SqliteFile:
@@ -17,14 +19,40 @@ class SqliteFile:
 
     def parts(self) -> list[Path]:
         """Those that exist of the database and its journals. The database comes first."""
-        paths = (Path(f"{self.path}{suffix}") for suffix in ("", "-wal", "-shm", "-journal"))
+        # SQLite follows a symbolic link, and keeps the journals beside its target.
+        paths = (Path(f"{self.path.resolve()}{suffix}") for suffix in ("", "-wal", "-shm", "-journal"))
         return [path for path in paths if path.exists()]
+
+    def set_aside(self, directory: Path) -> None:
+        """Move the files so that a crash leaves the database with its journals, here or there.
+
+        The write-ahead log holds the newest commits, and SQLite deletes one that it finds alone.
+        """
+        parts = self.parts()
+        for part in parts:
+            partial = directory / ".partial"
+            try:
+                os.link(part, partial)
+            except OSError:
+                # Not every file system has hard links.
+                shutil.copy(part, partial)
+            rename_durably(partial, directory / part.name)
+        # The database goes first: without its log it would pass for an older store.
+        # The log goes too, or it would be replayed into the next file of this name.
+        for part in parts:
+            part.unlink()
 
     def share(self) -> BinaryIO:
         """Keeps a restore and a move away until the result is closed."""
         self._users.touch(mode=0o600)
         lock = self._users.open("rb")
-        fcntl.flock(lock, fcntl.LOCK_SH)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_SH)
+            # It may have been a move that we waited for.
+            self.require_not_moved()
+        except BaseException:
+            lock.close()
+            raise
         return lock
 
     @contextmanager
