@@ -148,7 +148,8 @@ def stored(outcome: Outcome) -> Closed:
 def require_intact(state: State, closed: Closed) -> Closed:
     """Refuse to hand out evidence that is gone, or that no verifier would accept any more."""
     if isinstance(closed.entry, SignatureEntry):
-        if state.keys[closed.entry.kid].jwk.compromised:
+        # On PostgreSQL the outcome may be newer than the state, and name a key made during this call.
+        if (key := state.keys.get(closed.entry.kid)) and key.jwk.compromised:
             raise RefusalError(Reason.KEY_COMPROMISED)
         if closed.evidence is None:
             raise RefusalError(Reason.EVIDENCE_PURGED)

@@ -72,8 +72,7 @@ def get_outcome(
         raise RefusalError(Reason.NO_OUTCOME, field="request_id")
     closed = stored(outcome)
     require_audience(grant, closed.entry.audience)
-    # Read again: on PostgreSQL the outcome may be newer than the state, and name a newer key.
-    return _response(require_intact(store.state(), closed))
+    return _response(require_intact(state, closed))
 
 
 def _response(closed: Closed) -> pb.GetOutcomeResponse:
