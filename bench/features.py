@@ -25,6 +25,7 @@ from aacp_protocol.v1.audit_pb2_grpc import AuditServiceStub
 from bench import inputs, loads
 from bench.measure import Meter, Row, one_by_one, progress
 from bench.native import COMMAND, output_of
+from bench.raw_token import raw_session
 from bench.rig import Rig, Service
 from bench.scale import fill
 from tests.confirm.rig import Site
@@ -280,7 +281,10 @@ def eddsa(rig: Rig) -> list[Row]:
     service = rig.deploy("EdDSA", {"issuers": {"dev": {"algorithm": "EdDSA"}}})
     rate = Row("eddsa_vs_es256", "sign() calls with EdDSA, over ES256")
     rows = list(_signing_and_verifying(rig, service, "EdDSA", "jws"))
-    return rows + rig.plan.compare(service.sign_calls(), (rate, rig.service.sign_calls()))
+    use = Row("eddsa_vs_session", "The same over one raw token session with EdDSA")
+    with raw_session(rig.scratch / "raw-eddsa", service.config.token.module, "EdDSA") as (raw, _):
+        against = (rate, rig.service.sign_calls()), (use, Meter("raw session", raw))
+        return rows + rig.plan.compare(service.sign_calls(), *against)
 
 
 @_at_each_scale

@@ -10,8 +10,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from pkcs11 import Mechanism, ObjectClass
+from pkcs11 import ObjectClass
 
+from aacp_protocol.keys import Algorithm
 from aacp_signer.config import TokenConfig
 from aacp_signer.hsm import objects
 from aacp_signer.hsm.module import create_soft_token, find_token, signing_function
@@ -19,27 +20,27 @@ from bench.measure import Load, Sample, one_by_one
 
 
 @contextmanager
-def raw_session(directory: Path, module: Path) -> Iterator[tuple[Load, Load]]:
+def raw_session(directory: Path, module: Path, algorithm: Algorithm = "ES256") -> Iterator[tuple[Load, Load]]:
     """With the two calls that the service makes for a signature, and with python-pkcs11's three."""
     # In a process of its own: SoftHSM leaves errors in OpenSSL's queue, which break this one's TLS.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
 
         def load(by_library: bool, count: int) -> Sample:
-            return process.submit(_sign, directory, module, by_library, count).result()
+            return process.submit(_sign, directory, module, algorithm, by_library, count).result()
 
         yield functools.partial(load, False), functools.partial(load, True)
 
 
-def _sign(directory: Path, module: Path, by_library: bool, count: int) -> Sample:
-    config, key = _key(directory, module)
-    sign = signing_function(config, key.session, key.handle, Mechanism.ECDSA, lambda: key)
+def _sign(directory: Path, module: Path, algorithm: Algorithm, by_library: bool, count: int) -> Sample:
+    (config, key), mechanism = _key(directory, module, algorithm), objects.CURVES[algorithm].signing
+    sign = signing_function(config, key.session, key.handle, mechanism, lambda: key)
     if by_library:
-        sign = functools.partial(key.sign, mechanism=Mechanism.ECDSA)
+        sign = functools.partial(key.sign, mechanism=mechanism)
     return Sample(one_by_one(sign, (os.urandom(32) for _ in range(count))).seconds)
 
 
 @functools.cache
-def _key(directory: Path, module: Path) -> tuple[TokenConfig, Any]:
+def _key(directory: Path, module: Path, algorithm: Algorithm) -> tuple[TokenConfig, Any]:
     """A key like the service's, in a new token."""
     directory.mkdir()
     settings = directory.with_suffix(".conf")
@@ -48,5 +49,5 @@ def _key(directory: Path, module: Path) -> tuple[TokenConfig, Any]:
     pin = secrets.token_hex(8)
     create_soft_token(config, pin, secrets.token_hex(8))
     session = find_token(config).open(rw=True, user_pin=pin)
-    objects.generate_pair(session, config, "raw", "ES256")
+    objects.generate_pair(session, config, "raw", algorithm)
     return config, objects.find_one(session, ObjectClass.PRIVATE_KEY, "raw")
