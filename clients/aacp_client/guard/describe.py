@@ -1,5 +1,6 @@
 """Building the action descriptor from an HTTP call: its method, path, query and whole body."""
 
+import re
 from email.message import Message
 from typing import Any
 from urllib.parse import parse_qsl
@@ -17,6 +18,7 @@ from aacp_protocol.encoding import digest
 from aacp_protocol.errors import InputError, LimitError
 
 _PLACE_LABELS = {"path": "In the path", "query": "In the query", "header": "Header"}
+_QUOTED = re.compile(r'(?<!\\)".*?(?:(?<!\\)"|\Z)', re.DOTALL)
 
 
 def describe(
@@ -142,7 +144,9 @@ def _body_values(body: bytes, headers: Headers, protection: Protection) -> dict[
 
 def _media_type(headers: Headers, protection: Protection) -> str:
     content_type = Message()
-    content_type["content-type"] = _single(headers, "content-type") or ""
+    sent = _single(headers, "content-type") or ""
+    # Semicolons inside quotes separate nothing, and `get_params` takes quadratic time over them.
+    content_type["content-type"] = _QUOTED.sub(lambda quoted: quoted[0].replace(";", ","), sent)
     charsets = {
         str(value).lower() for name, value in content_type.get_params([]) if name.startswith("charset")
     }
