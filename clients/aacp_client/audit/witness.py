@@ -122,13 +122,13 @@ def origin_hash(origin: str) -> str:
 
 
 async def _read_request(request: Request) -> WitnessRequest:
-    body = b""
+    body = bytearray()
     try:
         async for chunk in request.stream():
             body += chunk
             if len(body) > MAX_NOTE_BYTES:
                 break
-        return parse_witness_request(wire_text(body, "request"))
+        return parse_witness_request(wire_text(bytes(body), "request"))
     except (InputError, ClientDisconnect) as error:
         raise WitnessRefusalError(HTTPStatus.BAD_REQUEST, str(error)) from None
 
