@@ -239,6 +239,8 @@ def test_whatever_starlette_routes_to_a_guarded_handler_is_stopped():
         ("", {"content-type": "application/json; charset=utf-8; CHARSET=utf-7"}, b"{}", 415, "UTF-8"),
         ("", {"content-type": 'application/json; a=";\\";"; charset=utf-7'}, b"{}", 415, "UTF-8"),
         ("", {"content-type": 'application/json; a=\\"; charset=utf-7'}, b"{}", 415, "UTF-8"),
+        ("", {"content-type": "application/json; a*=b; a*0=c"}, b"{}", 415, "UTF-8"),
+        ("", {"content-type": f"application/json; a*{'9' * 5000}=b"}, b"{}", 415, "UTF-8"),
         ("", JSON | {"content-encoding": "gzip"}, gzip.compress(b"{}", mtime=0), 415, "compressed"),
         ("", [*JSON.items(), ("content-type", "text/plain")], b"{}", 400, "once"),
         ("", JSON, "{}".encode("utf-16"), 400, "UTF-8"),

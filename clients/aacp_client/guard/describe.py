@@ -147,13 +147,10 @@ def _media_type(headers: Headers, protection: Protection) -> str:
     sent = _single(headers, "content-type") or ""
     # Semicolons inside quotes separate nothing, and `get_params` takes quadratic time over them.
     content_type["content-type"] = _QUOTED.sub(lambda quoted: quoted[0].replace(";", ","), sent)
-    charsets = {
-        str(value).lower() for name, value in content_type.get_params([]) if name.startswith("charset")
-    }
     codings = {value.strip().lower() for value in headers.getlist("content-encoding")}
     if (
         content_type.get_content_type() not in protection.media_types
-        or charsets - {"utf-8"}
+        or not _is_utf8(content_type)
         or codings - {"identity"}
     ):
         accepted = " or ".join(sorted(protection.media_types))
@@ -161,3 +158,11 @@ def _media_type(headers: Headers, protection: Protection) -> str:
             415, "unsupported_body", f"send the body as {accepted}, in UTF-8 and not compressed"
         )
     return content_type.get_content_type()
+
+
+def _is_utf8(content_type: Message) -> bool:
+    try:
+        parameters = content_type.get_params([])
+    except (TypeError, ValueError):  # Malformed RFC 2231 continuations.
+        return False
+    return all(str(value).lower() == "utf-8" for name, value in parameters if name.startswith("charset"))
