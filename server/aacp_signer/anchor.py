@@ -38,6 +38,11 @@ class Position(msgspec.Struct, frozen=True):
     state_version: int
 
 
+class PositionedState(AnchoredState, frozen=True):
+    # Where the log stood when this was written. Earlier releases left it out.
+    position: Position | None = None
+
+
 class Memory(NamedTuple):
     """Either file may have been lost, or moved away when it was damaged. The other still counts."""
 
@@ -47,7 +52,10 @@ class Memory(NamedTuple):
     def is_ahead_of(self, transaction: Transaction) -> bool:
         if self.position is not None:
             return not extends(transaction, self.position)
-        return self.state is not None and _lacks_key_events(transaction.state(), self.state)
+        first = [key.kid for key in self.state.trust_keys[:1]] if self.state else []
+        if first and first != [key.kid for key in transaction.state().trust_keys[:1]]:
+            raise SetupError(_FOREIGN)
+        return False
 
     def may_add_to(self, transaction: Transaction) -> bool:
         return self.position is None or forked(transaction, self.position)
@@ -65,7 +73,7 @@ class Anchor:
         """
         with self.locked():
             held = self.position()
-            if held is not None or self._has_state():
+            if held is not None or self._has("state.json"):
                 self._reconcile(store, held)
             with store.read() as transaction:
                 state, head = transaction.state(), transaction.head
@@ -73,15 +81,15 @@ class Anchor:
                 if held is not None and not extends(transaction, held):
                     raise restored()
                 last = transaction.leaf_hash(head.size - 1)
-            if held is None or held.state_version != state.version or not self._has_state():
-                self.write("state.json", _anchored(state))
             position = Position(FORMAT, state.deployment.id, head.epoch, head.size, last, state.version)
-            if position != held:
+            if held is None or held.state_version != state.version or not self._has("state.json"):
+                self.write("state.json", _anchored(state, position))
+            if position != held or not self._has("position.json"):
                 self.write("position.json", position)
             return state
 
-    def _has_state(self) -> bool:
-        return (self.directory / "state.json").exists()
+    def _has(self, name: str) -> bool:
+        return (self.directory / name).exists()
 
     def _reconcile(self, store: Store, held: Position | None) -> None:
         """Halt a restored store. Give a recovered one whatever this anchor alone remembers."""
@@ -106,10 +114,12 @@ class Anchor:
 
     def position(self) -> Position | None:
         position: Position | None = self.read("position.json", Position)
+        if position is None and (state := self.state()):
+            return state.position
         return position
 
-    def state(self) -> AnchoredState | None:
-        state: AnchoredState | None = self.read("state.json", AnchoredState)
+    def state(self) -> PositionedState | None:
+        state: PositionedState | None = self.read("state.json", PositionedState)
         return state
 
     @contextmanager
@@ -153,25 +163,12 @@ def forked(transaction: Transaction, held: Position) -> bool:
     return transaction.head.size < held.size or transaction.leaf_hash(held.size - 1) != held.last_leaf_hash
 
 
-def _lacks_key_events(state: State, anchored: AnchoredState) -> bool:
-    """For an anchor without a position. A key, its retirement and its revocation are never taken back."""
-    trust_kids = [key.kid for key in state.trust_keys]
-    if anchored.trust_keys and [anchored.trust_keys[0].kid] != trust_kids[:1]:
-        raise SetupError(_FOREIGN)
-    return any(key.kid not in trust_kids for key in anchored.trust_keys) or any(
-        (known := state.keys.get(key.kid)) is None
-        or (known.live and not key.live)
-        or (key.jwk.revoked and not known.jwk.revoked)
-        or (key.jwk.compromised and not known.jwk.compromised)
-        for key in anchored.keys
-    )
-
-
-def _anchored(state: State) -> AnchoredState:
-    return AnchoredState(
+def _anchored(state: State, position: Position) -> PositionedState:
+    return PositionedState(
         FORMAT,
         list(state.issuers.values()),
         list(state.keys.values()),
         state.trust_keys,
         list(state.suspensions.values()),
+        position,
     )

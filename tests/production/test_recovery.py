@@ -9,6 +9,7 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from unittest.mock import ANY
 
 import httpx
 import psycopg
@@ -262,14 +263,58 @@ def test_an_anchor_that_lost_its_position_still_keeps_a_revocation(copied):
 
 
 def test_an_anchor_that_lost_its_position_still_keeps_a_suspension(copied):
-    kid = roll_back(copied, revoke=False)
+    roll_back(copied, revoke=False)
     (copied.dir / "state/anchor/position.json").unlink()
+    with pytest.raises(RefusalError, match="store recover"):
+        record(copied)
+    assert THIEF in recovered(copied).suspensions
+
+
+def test_an_anchor_that_lost_its_position_leaves_a_lifted_suspension_lifted(copied):
+    path = copied.dir / "state/anchor/position.json"
+    for change in (suspensions.suspend, suspensions.resume):
+        record(copied)
+        with closing(open_store(copied)) as store, store.write() as transaction:
+            change(transaction, THIEF, "test", store.clock())
+    path.unlink()
+    assert not recovered(copied).suspensions
+    assert not record(copied).suspensions
+    # Also when nothing has happened since the state was written.
+    before = path.read_bytes()
+    path.unlink()
+    record(copied)
+    assert path.read_bytes() == before
+
+
+def test_an_anchor_that_lost_its_position_and_missed_a_recovery_does_not_halt_it(copied):
+    anchor = copied.dir / "state/anchor"
+    kid = roll_back(copied, revoke=True)
+    away = anchor.rename(copied.dir / "away")
+    epoch = recovered(copied, without_anchor=True).epoch
+    away.rename(anchor)
+    (anchor / "position.json").unlink()
     state = record(copied)
-    assert THIEF in state.suspensions and state.active["dev"].kid == kid
+    assert state.epoch == epoch and state.keys[kid].jwk.compromised and THIEF in state.suspensions
 
 
-def test_an_anchor_without_a_position_gives_nothing_to_another_deployment(copied):
-    (copied.dir / "state/anchor/position.json").unlink()
+def forget_every_position(deployment):
+    """Leaves only a `state.json` that has no position in it."""
+    anchor = deployment.dir / "state/anchor"
+    (anchor / "position.json").unlink()
+    state = json.loads((anchor / "state.json").read_bytes())
+    state.pop("position", None)
+    (anchor / "state.json").write_text(json.dumps(state))
+
+
+def test_an_anchor_without_any_position_still_gives_what_it_remembers(copied):
+    kid = roll_back(copied, revoke=True)
+    forget_every_position(copied)
+    state = record(copied)
+    assert state.keys[kid].jwk.compromised and THIEF in state.suspensions
+
+
+def test_an_anchor_without_any_position_gives_nothing_to_another_deployment(copied):
+    forget_every_position(copied)
     path = copied.dir / "state/anchor/state.json"
     with closing(open_store(copied)) as store:
         path.write_text(path.read_text().replace(store.state().trust_key.kid, "another"))
@@ -280,12 +325,12 @@ def test_an_anchor_without_a_position_gives_nothing_to_another_deployment(copied
 
 def test_an_anchor_that_lost_its_state_gets_it_back(copied):
     path = copied.dir / "state/anchor/state.json"
-    before = path.read_bytes()
+    before = json.loads(path.read_bytes())
     path.unlink()
     with pytest.raises(SetupError, match="--without-anchor"):
         recovered(copied)
     record(copied)
-    assert path.read_bytes() == before
+    assert json.loads(path.read_bytes()) == before | {"position": ANY}
 
 
 @pytest.mark.parametrize("steps", range(5))
