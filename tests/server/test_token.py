@@ -148,6 +148,20 @@ def no_share_is_signed_by_two_keys(config):
         assert verify_signature(right.jwk, b"message", *token.sign("a", right.jwk, [b"message"]))
 
 
+def a_lost_login_is_a_failure_of_the_token_on_every_session(config):
+    """It hides every key. Taken for a missing key, it would leave the worker running without a login."""
+    token, not_logged_in = opened(config, sessions=2), 0x101
+    key = token.generate("a", "ES256")
+    token.sign(key.label, key.jwk, [b"message"])
+    with (
+        mock.patch.object(module, "_function", return_value=lambda *arguments: not_logged_in),
+        mock.patch.object(objects, "find", return_value=[]),
+        pytest.raises(TokenError, match="0x101") as raised,
+    ):
+        token.sign(key.label, key.jwk, [b"message"])
+    assert type(raised.value) is TokenError
+
+
 @pytest.mark.parametrize(
     "case",
     [
@@ -158,6 +172,7 @@ def no_share_is_signed_by_two_keys(config):
         threads_share_the_sessions,
         one_search_serves_every_session,
         no_share_is_signed_by_two_keys,
+        a_lost_login_is_a_failure_of_the_token_on_every_session,
     ],
 )
 def test_on_the_token(config, case):

@@ -3,6 +3,7 @@
 import ctypes
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,11 @@ from pkcs11 import _pkcs11
 
 from aacp_signer.config import TokenConfig
 from aacp_signer.errors import SetupError
-from aacp_signer.hsm.token import TokenError
+from aacp_signer.hsm.token import KeyMissingError, TokenError
 
 _CKF_OS_LOCKING_OK = 2
+# CKR_KEY_HANDLE_INVALID and CKR_OBJECT_HANDLE_INVALID.
+_INVALID_HANDLE = (0x60, 0x82)
 # Positions in CK_FUNCTION_LIST, counting its version field as the first.
 _C_INITIALIZE, _C_INIT_TOKEN, _C_SIGN_INIT, _C_SIGN = 1, 10, 43, 44
 # Room for any signature that a token might return, so that no call is left waiting for a larger buffer.
@@ -99,13 +102,18 @@ def signing_function(
 
     def directly(data: bytes) -> bytes:
         length.value = _SIGNATURE_ROOM
-        if sign_init(session, described, handle) or sign(session, data, len(data), signature, length_pointer):
-            key = find()
+        failure = sign_init(session, described, handle) or sign(
+            session, data, len(data), signature, length_pointer
+        )
+        return by_library(data, failure) if failure else room[: length.value].tobytes()
+
+    def by_library(data: bytes, failure: int) -> bytes:
+        with suppress(KeyMissingError):
             # Only the last of a run of signatures is checked, so all must come from one key.
-            if key.handle != key_handle:
-                raise pkcs11.KeyHandleInvalid
-            return bytes(key.sign(data, mechanism=mechanism))
-        return room[: length.value].tobytes()
+            if (key := find()).handle == key_handle:
+                return bytes(key.sign(data, mechanism=mechanism))
+        # A lost login hides the key too, and only a new process mends that.
+        raise pkcs11.KeyHandleInvalid if failure in _INVALID_HANDLE else pkcs11.PKCS11Error(hex(failure))
 
     return directly
 
