@@ -203,9 +203,8 @@ def test_a_failed_transaction_leaves_nothing_for_the_next_on_its_connection(stor
             assert (transaction.head.size, transaction.leaf_hash(size)) == (size, None)
 
 
+@pytest.mark.parametrize("store_settings", ["postgres"], indirect=True)
 def test_a_connection_that_is_lost_before_a_rollback_is_reported_and_replaced(store, caplog):
-    if not isinstance(store.database, Postgres):
-        pytest.skip("SQLite has no server to lose")
     before = size(store)
     with pytest.raises(RefusalError) as raised, store.write() as transaction:
         transaction.append(beat())
