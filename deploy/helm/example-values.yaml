@@ -1,4 +1,4 @@
-image: aacp-signer-vendor:0.1.0
+image: aacp-signer-vendor:0.1.1
 replicas: 3
 
 database:
