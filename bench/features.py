@@ -23,7 +23,7 @@ from aacp_protocol.request import ConfirmationRequest, parse_request
 from aacp_protocol.v1 import audit_pb2
 from aacp_protocol.v1.audit_pb2_grpc import AuditServiceStub
 from bench import inputs, loads
-from bench.measure import Meter, Row, one_by_one, progress
+from bench.measure import Meter, Row, Sample, one_by_one, progress
 from bench.native import COMMAND, output_of
 from bench.raw_token import raw_session
 from bench.rig import Rig, Service
@@ -39,7 +39,14 @@ _NO_LIMITS = PendingLimits(total=10**6, per_subject=10**6)
 
 def _timed(rig: Rig, title: str, operation: Callable[[_T], object], make: Callable[[], _T]) -> Row:
     """The median latency in each round. `make` prepares one input, untimed."""
-    meter = Meter(title, lambda count: one_by_one(operation, [make() for _ in range(count)]), by_latency=True)
+
+    def load(count: int) -> Sample:
+        began = time.perf_counter()
+        latencies = one_by_one(operation, [make() for _ in range(count)]).latencies
+        # A round's length includes the preparation, which can take ten times as long as the operation.
+        return Sample(time.perf_counter() - began, latencies)
+
+    meter = Meter(title, load, by_latency=True)
     values = [meter.measure(min(rig.plan.seconds, _LONGEST_ROUND)) for _ in range(rig.plan.rounds)]
     return Row(title, title, values, "ms")
 
