@@ -183,7 +183,8 @@ def test_only_the_operator_is_told_where_the_database_is(config):
     with closing(Store(Postgres(url))) as absent, pytest.raises(RefusalError) as caught:
         absent.state()
     assert caught.value.reason is Reason.STORE_UNAVAILABLE
-    assert caught.value.message == "The store cannot be reached."
+    assert caught.value.message == "The store failed (it cannot be reached). Retry the call unchanged."
+    assert str(caught.value).startswith("The store failed (connection")
     assert "secret_name" in str(caught.value)
 
 

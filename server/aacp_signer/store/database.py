@@ -156,8 +156,9 @@ class _CannotConnectError(RefusalError):
     """Callers get its `message`. The cause names the host and the user, so it is for logs and commands."""
 
     def __str__(self) -> str:
-        cause = str(self.__cause__).partition("\n")[0]
-        return f"The store cannot be reached ({cause})."
+        # A copy from another process has no cause.
+        cause = str(self.__cause__ or "").partition("\n")[0]
+        return _unavailable(cause).message if cause else self.message
 
 
 def driver(connection: sa.Connection) -> Any:
@@ -290,7 +291,7 @@ class Postgres(Database):
         try:
             connection = psycopg.connect(**self._parameters, autocommit=True)
         except psycopg.Error as error:
-            raise _CannotConnectError(Reason.STORE_UNAVAILABLE, "The store cannot be reached.") from error
+            raise _CannotConnectError(*_unavailable("it cannot be reached").args) from error
         # A frozen replica must not keep the log head locked, and an acknowledged commit must be on disk.
         connection.execute(
             "SET lock_timeout = '10s'; SET idle_in_transaction_session_timeout = '5s';"
