@@ -18,6 +18,7 @@ from starlette.routing import Route
 
 from aacp_client.audit.durable import replace_file
 from aacp_client.audit.files import read_checkpoint
+from aacp_client.bodies import read_until_past
 from aacp_protocol.checkpoint import SIZE_CONTENT_TYPE, Checkpoint, WitnessRequest, parse_witness_request
 from aacp_protocol.errors import InputError
 from aacp_protocol.merkle import EMPTY_ROOT, ProofError, verify_consistency
@@ -122,13 +123,9 @@ def origin_hash(origin: str) -> str:
 
 
 async def _read_request(request: Request) -> WitnessRequest:
-    body = bytearray()
     try:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > MAX_NOTE_BYTES:
-                break
-        return parse_witness_request(wire_text(bytes(body), "request"))
+        body = await read_until_past(request, MAX_NOTE_BYTES)
+        return parse_witness_request(wire_text(body, "request"))
     except (InputError, ClientDisconnect) as error:
         raise WitnessRefusalError(HTTPStatus.BAD_REQUEST, str(error)) from None
 

@@ -17,6 +17,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
+from aacp_client.bodies import read_until_past
 from aacp_client.guard.declaration import EXTENSION, DeclarationError
 from aacp_client.guard.describe import describe
 from aacp_client.guard.document import open_document
@@ -195,12 +196,10 @@ async def _read_body(request: Request) -> bytes:
     length = request.headers.get("content-length", "")
     if length.isdecimal() and float(length) > MAX_DESCRIPTOR_BYTES:
         raise too_large
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > MAX_DESCRIPTOR_BYTES:
-            raise too_large
-    return bytes(body)
+    body = await read_until_past(request, MAX_DESCRIPTOR_BYTES)
+    if len(body) > MAX_DESCRIPTOR_BYTES:
+        raise too_large
+    return body
 
 
 def _replay(body: bytes, receive: Receive) -> Receive:

@@ -10,6 +10,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from aacp_client.bodies import read_until_past
 from aacp_confirm.errors import FrontEndError, Problem
 from aacp_protocol.schema import refusal
 
@@ -46,11 +47,9 @@ class SecurityHeaders:
 
 
 async def read_json(request: Request, kind: type[Body], limit: int) -> Body:
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > limit:
-            raise FrontEndError(Problem.TOO_LARGE, f"the body is larger than {limit:,} bytes")
+    body = await read_until_past(request, limit)
+    if len(body) > limit:
+        raise FrontEndError(Problem.TOO_LARGE, f"the body is larger than {limit:,} bytes")
     try:
         return msgspec.json.decode(body.decode("utf-8-sig"), type=kind)
     except RecursionError:
