@@ -60,9 +60,9 @@ def _install_as_file(config: Config, path: Path, replace: bool) -> Path | None:
         if store.parts():
             if not replace:
                 raise SetupError(_OCCUPIED)
-            kept = _new_shelf(store.path.resolve().parent)
+            kept = _new_shelf(store.target.parent)
             store.set_aside(kept)
-        rename_durably(path, store.path.resolve())
+        rename_durably(path, store.target)
     return kept
 
 

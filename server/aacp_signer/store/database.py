@@ -55,8 +55,7 @@ class Database(ABC):
                     raise
             self._keep(connection)
         except (sa.exc.DBAPIError, sa.exc.TimeoutError, self._driver_error) as error:
-            cause = str(getattr(error, "orig", error)).partition("\n")[0]
-            raise _unavailable(cause) from error
+            raise _unavailable(getattr(error, "orig", error)) from error
         except OSError as error:
             raise _unavailable(error.strerror or type(error).__name__) from error
 
@@ -148,8 +147,9 @@ def _compiled(statement: sa.ClauseElement, dialect: sa.Dialect) -> tuple[str, li
     return compiled.string, compiled.positiontup
 
 
-def _unavailable(cause: str) -> RefusalError:
-    return RefusalError(Reason.STORE_UNAVAILABLE, f"The store failed ({cause}). Retry the call unchanged.")
+def _unavailable(cause: str | BaseException) -> RefusalError:
+    line = str(cause).partition("\n")[0]
+    return RefusalError(Reason.STORE_UNAVAILABLE, f"The store failed ({line}). Retry the call unchanged.")
 
 
 class _CannotConnectError(RefusalError):
@@ -157,8 +157,7 @@ class _CannotConnectError(RefusalError):
 
     def __str__(self) -> str:
         # A copy from another process has no cause.
-        cause = str(self.__cause__ or "").partition("\n")[0]
-        return _unavailable(cause).message if cause else self.message
+        return _unavailable(self.__cause__).message if self.__cause__ else self.message
 
 
 def driver(connection: sa.Connection) -> Any:

@@ -15,12 +15,13 @@ from aacp_signer.files import file_lock, rename_durably, write_durably
 class SqliteFile:
     def __init__(self, path: Path) -> None:
         self.path = path
+        # SQLite follows a symbolic link, and keeps the journals beside its target.
+        self.target = path.resolve()
         self._users, self._moved = Path(f"{path}.users"), Path(f"{path}.moved")
 
     def parts(self) -> list[Path]:
         """Those that exist of the database and its journals. The database comes first."""
-        # SQLite follows a symbolic link, and keeps the journals beside its target.
-        paths = (Path(f"{self.path.resolve()}{suffix}") for suffix in ("", "-wal", "-shm", "-journal"))
+        paths = (Path(f"{self.target}{suffix}") for suffix in ("", "-wal", "-shm", "-journal"))
         return [path for path in paths if path.exists()]
 
     def set_aside(self, directory: Path) -> None:
